@@ -1,0 +1,27 @@
+"""Turns a method's verbs into its command. Signatures give the options, and docstrings the help."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from da_core.errors import InputError
+
+
+def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: Sequence[str] | None = None) -> int:
+    """Run the verb that `words` name, print what it returns, and give the exit status: 2 for bad input."""
+    app = App(name=name, help=summary, default_parameter=Parameter(negative=()), result_action="return_value")
+    for position, verb in enumerate(verbs):
+        app.command(verb, sort_key=position)
+    try:
+        result = app(words, exit_on_error=False)
+    except CycloptsError:
+        return 2
+    except (InputError, OSError) as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        return 2
+    if isinstance(result, int):
+        return result
+    if result is not None:
+        print(result)
+    return 0

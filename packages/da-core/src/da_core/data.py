@@ -1,0 +1,52 @@
+"""Labelled and unlabelled data are different types, so adaptation code has no way to reach a target label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+X = TypeVar("X", covariant=True)
+Y = TypeVar("Y", covariant=True)
+
+
+@dataclass(frozen=True)
+class Unlabelled(Generic[X]):
+    """`items` holds one entry an id: file paths, or the rows of an array. `origin` is what the user named."""
+
+    origin: Path
+    ids: Sequence[str]
+    items: X
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Labelled(Generic[X, Y]):
+    """Inputs with one label each: a position in `classes`, a mask file or boxes.
+
+    Samples that share an entry of `groups` (a patient, a slide) are not independent.
+    """
+
+    inputs: Unlabelled[X]
+    labels: Y
+    classes: tuple[str, ...]
+    groups: Array
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+def with_classes(
+    inputs: Unlabelled[X], names: Sequence[str], groups: Sequence[str] | None = None
+) -> Labelled[X, Array]:
+    """Attach one class name a sample. Classes sort as numbers when all are whole numbers, otherwise as text."""
+    found = set(names)
+    classes = sorted(found, key=int if all(name.removeprefix("-").isdecimal() for name in found) else str)
+    position = {name: index for index, name in enumerate(classes)}
+    labels = np.array([position[name] for name in names], dtype=np.int64)
+    return Labelled(inputs, labels, tuple(classes), np.arange(len(inputs)) if groups is None else np.asarray(groups))

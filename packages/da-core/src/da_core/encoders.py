@@ -1,0 +1,46 @@
+"""Pretrained timm networks, by name or from a local folder."""
+
+import os
+from pathlib import Path
+
+# Read when huggingface_hub is first imported, which timm does.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import timm
+import torch
+from huggingface_hub import try_to_load_from_cache
+from timm.models import get_pretrained_cfg, is_model
+
+from da_core.errors import InputError, reading
+
+
+def load_backbone(name: str, size: int = 224, *, pretrained: bool = True) -> torch.nn.Module:
+    """The network without its classifier, for square inputs of the given size.
+
+    `name` is a timm name or a folder with `config.json` and `model.safetensors`, as `timm.models.save_for_hf` writes.
+    Weights are downloaded once; after that no request leaves the machine.
+    """
+    if (folder := Path(name)).is_dir():
+        with reading(folder / "model.safetensors", "a timm model", "Save it with timm.models.save_for_hf."):
+            return _create(f"local-dir:{folder}", size, pretrained=pretrained)
+    try:
+        config = get_pretrained_cfg(name) if is_model(name) else None
+    except RuntimeError:  # a known architecture with an unknown tag
+        config = None
+    if config is None:
+        near = ", ".join(timm.list_models(f"*{name.partition('.')[0]}*", pretrained=True)[:5])
+        raise InputError(f"The encoder {name!r} is neither a folder nor a timm name. {f'Try: {near}.' if near else ''}")
+    cached = try_to_load_from_cache(config.hf_hub_id.rstrip("/"), "model.safetensors") if config.hf_hub_id else None
+    try:
+        overlay = {"file": cached} if isinstance(cached, str) else None
+        return _create(name, size, pretrained=pretrained, pretrained_cfg_overlay=overlay)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"The weights of {name} could not be loaded ({error}). Offline, give a local folder."
+        ) from error
+
+
+def _create(name: str, size: int, **options: object) -> torch.nn.Module:
+    with torch.device("meta"):
+        fixed_size = timm.create_model(name).pretrained_cfg.get("fixed_input_size")
+    return timm.create_model(name, num_classes=0, **options, **({"img_size": size} if fixed_size else {}))

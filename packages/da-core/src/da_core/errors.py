@@ -1,0 +1,23 @@
+"""The one exception that means "fix your input", as opposed to a fault of ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file and the cure; commands print it and end with status 2."""
+
+
+@contextmanager
+def reading(path: Path, kind: str, cure: str = "Save or copy it again.") -> Iterator[None]:
+    """Blame `path` for whatever a third-party parser raises: each has its own exceptions for a damaged file."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    try:
+        yield
+    except (InputError, ImportError):
+        raise
+    except Exception as error:
+        detail = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+        raise InputError(f"{path}: cannot be read as {kind} ({detail}). {cure}") from error

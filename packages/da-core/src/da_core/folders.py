@@ -1,0 +1,36 @@
+"""Finding the files in a folder as people hand it over."""
+
+import os
+from pathlib import Path
+
+from da_core.data import Unlabelled
+from da_core.errors import InputError
+
+
+def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Files below `root` with one of the suffixes in any case, sorted, without hidden files and archive litter."""
+    found = []
+    for folder, folders, names in os.walk(root, onerror=_fail, followlinks=True):
+        here = Path(folder).resolve()
+        folders[:] = [name for name in folders if _visible(name) and not here.is_relative_to((here / name).resolve())]
+        found += [Path(folder, name) for name in names if _visible(name) and name.lower().endswith(suffixes)]
+    return sorted(found)
+
+
+def unlabelled_files(root: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:
+    """One file, or all below a folder. An id is the path below `root`."""
+    if not root.exists():
+        raise InputError(f"{root}: no such file or folder. Check the path.")
+    if root.is_file() and root.name.lower().endswith(suffixes):
+        return Unlabelled(root, [root.name], [root])
+    if not (files := find_files(root, suffixes) if root.is_dir() else []):
+        raise InputError(f"{root}: holds no file that ends in {', '.join(suffixes)}. Check the path.")
+    return Unlabelled(root, [file.relative_to(root).as_posix() for file in files], files)
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def _fail(error: OSError) -> None:
+    raise error

@@ -1,0 +1,98 @@
+"""Model folders: `model.json` and `weights.safetensors`, written atomically, with nothing that can run code."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from da_core.data import Array
+from da_core.errors import InputError, reading
+from da_core.method import AnyPath
+from da_core.outputs import staged, vacant
+from da_core.report import Report
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """`details` holds the method's own JSON values: class names, preprocessing, settings.
+
+    Weights are NumPy arrays, so that a model without a network loads without importing torch.
+    """
+
+    method: str
+    details: Mapping[str, Any]
+    weights: Mapping[str, Array]
+
+    def save(self, out: Path, report: Report | None = None) -> None:
+        with self.saving(out, report):
+            pass
+
+    @contextmanager
+    def saving(self, out: Path, report: Report | None = None) -> Iterator[Path]:
+        """Yield the folder before it moves to `out`, for files of the method's own."""
+        with staged(out) as folder:
+            folder.mkdir()
+            head = {"format_version": FORMAT_VERSION, "method": self.method, "versions": versions(self.method)}
+            (folder / "model.json").write_text(json.dumps({**head, **self.details}, indent=1), "utf-8")
+            arrays = {name: np.asarray(array, order="C") for name, array in self.weights.items()}
+            (folder / "weights.safetensors").write_bytes(save(arrays))
+            if report:
+                report.write(folder, self.method)
+            yield folder
+        if not report:
+            for name in ("report.json", "report.html"):  # they would describe the model that was replaced
+                (out / name).unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, folder: AnyPath, method: str) -> "StoredModel":
+        folder = Path(folder)
+        if not (folder / "model.json").is_file():
+            raise InputError(f"{folder} is not a model folder. Give the --out of `{method} train` or `adapt`.")
+        with reading(folder / "model.json", "a model description"):
+            details = json.loads((folder / "model.json").read_text("utf-8-sig"))
+            stored_format, maker, _ = (details.pop(key) for key in ("format_version", "method", "versions"))
+            if maker != method:
+                raise InputError(f"{folder} is a model of {maker}, not of {method}. Use that command.")
+            if stored_format > FORMAT_VERSION:
+                raise InputError(f"{folder} has format {stored_format}, newer than this {method} reads. Upgrade it.")
+        with reading(folder / "weights.safetensors", "weights"):
+            return cls(method, details, load_file(folder / "weights.safetensors"))
+
+
+def vacant_for_model(out: AnyPath, overwrite: bool) -> Path:
+    """`out`, if a model may be written there. Even `overwrite` replaces only a model."""
+    out = vacant(out, overwrite)
+    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / "model.json").exists()):
+        raise InputError(f"{out} exists and is not a model folder. Choose another --out.")
+    return out
+
+
+def prefixed(prefix: str, state: Mapping[str, Any]) -> dict[str, Array]:
+    """Arrays or tensors, such as a `state_dict`, as weights named `prefix.name`."""
+    return {
+        f"{prefix}.{name}": v.numpy(force=True) if hasattr(v, "numpy") else np.asarray(v) for name, v in state.items()
+    }
+
+
+def under(prefix: str, weights: Mapping[str, Array]) -> dict[str, Array]:
+    """The inverse of `prefixed`."""
+    return {name.removeprefix(f"{prefix}."): v for name, v in weights.items() if name.startswith(f"{prefix}.")}
+
+
+def versions(method: str) -> dict[str, str]:
+    """The installed versions of a method and of the libraries that decide its results."""
+    found = {}
+    for package in (method, "da-core", "numpy", "scikit-learn", "timm", "torch"):
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:  # a method's name need not be its distribution's
+            continue
+    return found

@@ -1,0 +1,56 @@
+"""Typed settings: a recipe's values, replaced by the user's."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from da_core.errors import InputError, reading
+from da_core.method import Options
+
+
+class Settings(BaseModel):
+    """Base of all settings: immutable, and a misspelt key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def resolve(recipes: Mapping[str, S], options: Options) -> S:
+    """The chosen recipe, with the values of `options.config` and then `options.settings` laid over it."""
+    if options.recipe not in recipes:
+        raise InputError(f"There is no recipe {options.recipe!r}. Choose one of: {', '.join(recipes)}.")
+    recipe = recipes[options.recipe]
+    values = merged(recipe.model_dump(), read_toml(Path(options.config)) if options.config else {})
+    return validated(type(recipe), merged(values, options.settings), options.config or "settings")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with reading(path, "UTF-8 TOML", "Correct it."):
+        return tomllib.loads(path.read_text("utf-8-sig"))
+
+
+def validated(kind: type[S], values: Mapping[str, Any], origin: object) -> S:
+    """`values` as settings of the given kind, or an error that names `origin` and each wrong key."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, fault['loc']))}: "
+            + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+            for fault in error.errors()
+        )
+        raise InputError(f"{origin}: {'; '.join(faults)}.") from error
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` applied, table by table."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result
