@@ -1,7 +1,9 @@
 """Pretrained timm networks, by name or from a local folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 # Read when huggingface_hub is first imported, which timm does.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -9,7 +11,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
-from timm.models import get_pretrained_cfg, is_model
+from timm.models import PretrainedCfg, get_pretrained_cfg, is_model
 
 from da_core.errors import InputError, reading
 
@@ -23,13 +25,7 @@ def load_backbone(name: str, size: int = 224, *, pretrained: bool = True) -> tor
     if (folder := Path(name)).is_dir():
         with reading(folder / "model.safetensors", "a timm model", "Save it with timm.models.save_for_hf."):
             return _create(f"local-dir:{folder}", size, pretrained=pretrained)
-    try:
-        config = get_pretrained_cfg(name) if is_model(name) else None
-    except RuntimeError:  # a known architecture with an unknown tag
-        config = None
-    if config is None:
-        near = ", ".join(timm.list_models(f"*{name.partition('.')[0]}*", pretrained=True)[:5])
-        raise InputError(f"The encoder {name!r} is neither a folder nor a timm name. {f'Try: {near}.' if near else ''}")
+    config = _config(name)
     cached = try_to_load_from_cache(config.hf_hub_id.rstrip("/"), "model.safetensors") if config.hf_hub_id else None
     try:
         overlay = {"file": cached} if isinstance(cached, str) else None
@@ -40,7 +36,28 @@ def load_backbone(name: str, size: int = 224, *, pretrained: bool = True) -> tor
         ) from error
 
 
-def _create(name: str, size: int, **options: object) -> torch.nn.Module:
+def tagged(name: str) -> str:
+    """A timm name with the tag of its weights, since the default tag changes between releases."""
+    config = _config(name)
+    return f"{config.architecture}.{config.tag}" if config.tag else name
+
+
+def normalised(network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
+    """Pixels from 0 to 255, N × H × W × 3, as the N × 3 × H × W input that the network's weights expect."""
+    config: Any = network.pretrained_cfg
+    mean, std = (255 * torch.tensor(config[key], device=pixels.device) for key in ("mean", "std"))
+    return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+def _config(name: str) -> PretrainedCfg:
+    with suppress(RuntimeError):  # a known architecture with an unknown tag
+        if is_model(name) and (config := get_pretrained_cfg(name)):
+            return config
+    near = ", ".join(timm.list_models(f"*{name.partition('.')[0]}*", pretrained=True)[:5]) or "resnet50.tv_in1k"
+    raise InputError(f"The encoder {name!r} is neither a folder nor a timm name. Try: {near}.")
+
+
+def _create(name: str, size: int, **options: Any) -> torch.nn.Module:
     with torch.device("meta"):
         fixed_size = timm.create_model(name).pretrained_cfg.get("fixed_input_size")
     return timm.create_model(name, num_classes=0, **options, **({"img_size": size} if fixed_size else {}))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from da_core.data import Array
 from da_core.errors import InputError, reading
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
@@ -28,6 +29,11 @@ def open_image(path: Path, at_least: int | None = None) -> Image.Image:
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
+
+
+def square_image(path: Path, size: int) -> Array:
+    """The largest centre square, resized: uint8, size × size × 3."""
+    return np.asarray(ImageOps.fit(open_image(path, at_least=2 * size), (size, size), Image.Resampling.BICUBIC))
 
 
 def _open(path: Path) -> Image.Image:

@@ -1,0 +1,68 @@
+"""Class predictions: their file, and their scores. Classes match by name, never by position."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from da_core.data import Array, Labelled
+from da_core.errors import InputError
+from da_core.outputs import staged
+from da_core.scores import Scores
+from da_core.tables import write_csv
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One label a sample, and `scores` with a column for each of `classes`."""
+
+    ids: Sequence[str]
+    labels: Array
+    classes: Sequence[str]
+    scores: Array
+
+    @classmethod
+    def most_probable(cls, ids: Sequence[str], classes: Sequence[str], probabilities: Array) -> "Predictions":
+        return cls(ids, np.array(classes)[probabilities.argmax(1)], classes, probabilities)
+
+    def write(self, out: Path) -> None:
+        rows = zip(self.ids, self.labels.tolist(), self.scores, strict=True)
+        with staged(out) as file:
+            header = ["id", "label", *(f"score_{name}" for name in self.classes)]
+            write_csv(file, header, ([name, label, *row.astype(float).round(6).tolist()] for name, label, row in rows))
+
+
+def true_names(truth: Labelled[object, Array], classes: Sequence[str]) -> Array:
+    """Each sample's class name, once it is clear that the model names its classes in the same way."""
+    if not set(truth.classes) & set(classes):
+        raise InputError(
+            f"{truth.inputs.origin}: its classes ({', '.join(truth.classes[:4])}) include none of the model's "
+            f"({', '.join(classes[:4])}). Name them as in the source."
+        )
+    return np.array(truth.classes)[truth.labels]
+
+
+def class_scores(predictions: Predictions, truth: Labelled[object, Array]) -> Scores:
+    """Accuracy, mean recall over the classes present, and one-against-rest AUC averaged over those classes."""
+    from sklearn.metrics import roc_auc_score
+
+    names = true_names(truth, predictions.classes)
+    right = predictions.labels == names
+    areas = [
+        roc_auc_score(names == name, predictions.scores[:, index])
+        for index, name in enumerate(predictions.classes)
+        if 0 < np.sum(names == name) < len(names)
+    ]
+    metrics = {
+        "accuracy": 100 * float(right.mean()),
+        "balanced_accuracy": 100 * float(np.nanmean(recalls(right, truth.labels, len(truth.classes)))),
+        "auc": 100 * float(np.mean(areas)) if areas else np.nan,
+    }
+    return Scores(metrics, truth.groups, lambda rows: 100 * float(right[rows].mean()))
+
+
+def recalls(right: Array, labels: Array, classes: int) -> Array:
+    """The share of each class that is right; NaN for a class with no sample."""
+    counts = np.bincount(labels, minlength=classes)
+    return np.bincount(labels, right, classes) / np.where(counts, counts, np.nan)

@@ -1,0 +1,201 @@
+"""Embedding files: one row a sample, and perhaps columns for its id, label and group. None of them can run code."""
+
+import importlib.util
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from da_core import tables
+from da_core.data import Array, Labelled, Unlabelled, with_classes
+from da_core.errors import InputError, reading
+from da_core.rows import chunks
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ARRAY_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".pt", ".pth", ".mat", ".parquet")
+EMBEDDING_SUFFIXES = (*ARRAY_SUFFIXES, ".csv", ".tsv")
+MATRIX_NAMES = ("x", "features", "feats", "fts", "fea", "embeddings", "embedding")
+# Fields are read on demand, so that an unlabelled read never loads the labels.
+Fields = Mapping[str, Callable[[], Any]]
+
+
+def read_embeddings(path: Path) -> Unlabelled[Array]:
+    """Rows × columns, all finite. A `.npy` file is memory-mapped. Without an `id` field, ids count rows from 0."""
+    with _fields(path) as fields:
+        return _inputs(path, fields)
+
+
+def read_labelled_embeddings(path: Path) -> Labelled[Array, Array]:
+    """Rows with an empty label are ungraded, and left out."""
+    with _fields(path) as fields:
+        inputs, names = _inputs(path, fields), list(fields)
+        labels = _text(path, fields, tables.label_column(names, path), len(inputs))
+        groups = _text(path, fields, tables.column(names, tables.GROUP_COLUMNS), len(inputs))
+    if labels is None or not (rows := [row for row, label in enumerate(labels) if label not in tables.MISSING]):
+        raise InputError(f"{path}: has no labels. Add them as `y` or `label` (a .npy file cannot hold any: use .npz).")
+    if len(rows) < len(inputs):
+        inputs = Unlabelled(path, [inputs.ids[row] for row in rows], inputs.items[rows])
+    owners = groups and [f"row {row}" if groups[row] in tables.MISSING else groups[row] for row in rows]
+    return with_classes(inputs, [labels[row] for row in rows], owners)
+
+
+def checked(matrix: Any, origin: object) -> Array:
+    """`matrix` as an array of rows, or an error that names `origin`. It is not copied."""
+    x = np.asanyarray(matrix)
+    if x.ndim != 2 or x.size == 0 or x.dtype.kind not in "fiub":
+        raise InputError(f"{origin}: expected numbers with one row a sample, found {x.dtype} of shape {x.shape}.")
+    for part in chunks(x):
+        # The bound keeps squares within float32, and NaN fails it too.
+        if not (float(x[part].min()) > -1e15 and float(x[part].max()) < 1e15):
+            row = part.start + int((np.abs(x[part], dtype=np.float64) < 1e15).all(1).argmin())
+            raise InputError(
+                f"{origin}: row {row} (from 0) has a NaN, empty or infinite value. Remove or recompute it."
+            )
+    return x
+
+
+def _inputs(path: Path, fields: Fields) -> Unlabelled[Array]:
+    names = list(fields)
+    position = 0 if len(names) == 1 else tables.column(names, MATRIX_NAMES)
+    if position is None:
+        raise InputError(f"{path}: holds {', '.join(names) or 'nothing'}. Call the embeddings `x`.")
+    x = np.asanyarray(fields[names[position]]())
+    x = checked(x[0] if x.ndim == 3 and len(x) == 1 else x, path)  # slide tools keep a batch axis
+    ids = _text(path, fields, tables.column(names, ("id", "ids", *tables.ID_COLUMNS)), len(x))
+    return Unlabelled(path, ids or [str(row) for row in range(len(x))], x)
+
+
+def _text(path: Path, fields: Fields, position: int | None, rows: int) -> list[str] | None:
+    if position is None:
+        return None
+    name = list(fields)[position]
+    values = np.asarray(fields[name]())
+    if values.size != rows or (values.ndim > 1 and max(values.shape) != rows):
+        raise InputError(f"{path}: `{name}` has shape {values.shape}, but there are {rows} rows. Give one value a row.")
+    return ["" if value is None else tables.class_name(value) for value in values.ravel().tolist()]
+
+
+@contextmanager
+def _fields(path: Path) -> Iterator[Fields]:
+    suffix = path.suffix.lower()
+    for needed, module in ((".h5", "h5py"), (".hdf5", "h5py"), (".parquet", "pyarrow")):
+        if suffix == needed and not importlib.util.find_spec(module):
+            raise InputError(f"{path}: reading it needs {module}. Install that, or da-core's extra `embeddings`.")
+    with reading(path, "embeddings", "Save it again, with plain arrays of numbers or text."):
+        match suffix:
+            case ".npy":
+                yield {"x": lambda: np.load(path, mmap_mode="r")}
+            case ".npz":
+                with path.open("rb") as file, np.load(file) as archive:
+                    yield _lazy(archive, archive.__getitem__)
+            case ".h5" | ".hdf5":
+                import h5py
+
+                with h5py.File(path, "r") as store:
+                    yield _lazy(store, lambda name: store[name][()])
+            case ".pt" | ".pth":
+                yield _torch_fields(path)
+            case ".mat":
+                from scipy.io import loadmat
+
+                stored = {name: v for name, v in loadmat(path, simplify_cells=True).items() if name[0] != "_"}
+                yield _lazy(stored, stored.__getitem__)
+            case ".parquet":
+                import pandas as pd
+
+                frame = pd.read_parquet(path)
+                yield _frame_fields(path, frame.reset_index() if frame.index.name else frame)
+            case _:
+                yield _frame_fields(path, _read_csv(path))
+
+
+def _lazy(names: Iterable[str], read: Callable[[str], Any]) -> Fields:
+    return {name: partial(read, name) for name in names}
+
+
+def _torch_fields(path: Path) -> Fields:
+    import torch
+
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(f"{path}: is damaged or holds objects that could run code. Save plain tensors.") from error
+    named = stored if isinstance(stored, dict) else {"x": stored}
+
+    def read(name: str) -> Any:
+        if not isinstance(value := named[name], torch.Tensor):
+            return value
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+
+    return _lazy(named, read)
+
+
+def _read_csv(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    # Semicolons and tabs go first, since numbers beside them may hold commas.
+    marks = (";", "\t", "|", ",")
+    tops = {mark: list(itertools.islice(tables.text_rows(path, mark), 30)) for mark in marks}
+    delimiter = next((mark for mark in marks if any(_has_numbers(row) and len(row) > 1 for row in tops[mark])), ",")
+    top = tops[delimiter]
+    filled = [sum(map(bool, row)) for row in top]
+    start = next(index for index, count in enumerate(filled) if count > max(filled) / 2)  # below any title
+    header = top[start]
+    counts_columns = (
+        header[-3:] == [str(int(header[-1]) + step) for step in (-2, -1, 0)] if header[-1].isdecimal() else False
+    )
+    has_header = counts_columns or not _has_numbers(header)
+    if has_header and header[0] == "" and tables.column(header, tables.ID_COLUMNS) is None:
+        header[0] = "id"  # pandas and R write the index under an empty heading
+    names = header if has_header else [str(index) for index in range(len(header))]
+    frame = pd.read_csv(
+        path,
+        sep=delimiter,
+        header=None,
+        skiprows=start + has_header,
+        dtype={index: str for index, name in enumerate(names) if _is_metadata(name)},
+        keep_default_na=False,
+        na_values=[""],
+        skipinitialspace=True,
+        decimal="," if delimiter != "," and any("," in c and tables.is_number(c) for row in top for c in row) else ".",
+        encoding="utf-8-sig",
+        low_memory=False,
+    ).dropna(how="all")
+    if frame.shape[1] != len(names):
+        raise InputError(f"{path}: the header has {len(names)} cells and the rows have {frame.shape[1]}. Match them.")
+    return frame.set_axis(names, axis=1).loc[:, [name != "" for name in names]]
+
+
+def _has_numbers(row: list[str]) -> bool:
+    return sum(map(tables.is_number, row)) >= max(sum(map(bool, row)) / 3, 1)
+
+
+def _is_metadata(name: str) -> bool:
+    known = (*tables.ID_COLUMNS, *tables.LABEL_COLUMNS, *tables.GROUP_COLUMNS)
+    return tables.heading(name) in known or name.startswith("Unnamed: ")
+
+
+def _frame_fields(path: Path, frame: "pd.DataFrame") -> Fields:
+    """One column of vectors, or else every column that is not an id, label or group."""
+    frame = frame.rename(columns=str)
+    metadata = [name for name in frame if _is_metadata(str(name))]
+    rest = frame.drop(columns=metadata)
+
+    def matrix() -> Array:
+        if len(vectors := [name for name in rest if isinstance(rest[name].iloc[0], np.ndarray)]) == 1:
+            return np.stack(list(rest[vectors[0]]))
+        for name, values in rest.select_dtypes(exclude=["number", "bool"]).items():
+            odd = next((value for value in values if not tables.is_number(str(value).strip())), values.iloc[0])
+            raise InputError(
+                f"{path}: column {name!r} holds {odd!r}, not a number. Remove it, or call it `id`, `label` or `group`."
+            )
+        return rest.to_numpy(np.float32)
+
+    return {"x": matrix, **_lazy(map(str, metadata), lambda name: frame[name].astype(str).fillna("").map(tables.plain))}

@@ -1,0 +1,93 @@
+"""Images to embeddings through a frozen encoder, with a cache keyed by the contents of each file."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from da_core.cache import cache_dir, file_digest, fingerprint
+from da_core.data import Array
+from da_core.errors import InputError
+from da_core.images import square_image
+from da_core.progress import progress
+from da_core.settings import Settings
+
+# Part of every cache key: raise it when decoding or cropping changes.
+PREPROCESSING = 1
+
+
+class Encoder(Settings):
+    """A timm name or a local folder, and the side of the centre square that it sees.
+
+    `digest` identifies a local folder's weights, so that a model notices when they change under it.
+    """
+
+    name: str = "vit_small_patch14_dinov2.lvd142m"
+    size: int = Field(224, ge=16, le=2048)
+    digest: str | None = None
+
+    def pinned(self) -> "Encoder":
+        """The same encoder, named so that it means the same weights in any folder and any timm release."""
+        if (folder := Path(self.name)).is_dir():
+            digest = fingerprint(
+                [file for file in (folder / "config.json", folder / "model.safetensors") if file.exists()]
+            )
+            if self.digest not in (None, digest):
+                raise InputError(f"{folder}: these are not the weights that the model was made with. Restore them.")
+            return Encoder(name=str(folder.resolve()), size=self.size, digest=digest)
+        if self.digest:
+            raise InputError(
+                f"{folder}: the model's encoder is gone. Put it back, or give its new place in model.json."
+            )
+        if "." in self.name:
+            return self
+        from da_core.encoders import tagged
+
+        return Encoder(name=tagged(self.name), size=self.size)
+
+    def embed(self, files: Sequence[Path], device: str = "auto") -> Array:
+        """One float32 row a file. Only contents that this encoder has never seen cost a forward pass."""
+        encoder, digests = self.pinned(), [file_digest(file) for file in files]
+        key = fingerprint(encoder.digest or encoder.name, encoder.size, PREPROCESSING)
+        with closing(sqlite3.connect(cache_dir("embeddings") / f"{key}.sqlite", timeout=600)) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS rows (digest TEXT PRIMARY KEY, vector BLOB)")
+
+            def stored(digest: str) -> tuple[bytes] | None:
+                return cache.execute("SELECT vector FROM rows WHERE digest = ?", (digest,)).fetchone()
+
+            # In the order of their contents, so that batches do not depend on file or folder names.
+            new = {digest: file for digest, file in sorted(zip(digests, files, strict=True)) if not stored(digest)}
+            waiting = iter(new)
+            for block in encoder._forward(list(new.values()), device) if new else ():
+                with cache:
+                    cache.executemany(
+                        "INSERT OR IGNORE INTO rows VALUES (?, ?)", [(next(waiting), r.tobytes()) for r in block]
+                    )
+            return np.stack([np.frombuffer(row[0], np.float32) for row in map(stored, digests) if row])
+
+    def _forward(self, files: list[Path], device_name: str) -> Iterator[Array]:
+        import torch
+
+        from da_core.devices import autocast, pick_device
+        from da_core.encoders import load_backbone, normalised
+
+        device = pick_device(device_name)
+        network = load_backbone(self.name, self.size).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # On a CPU small batches stay in cache, and run up to twice as fast.
+        batch, block = (4, 64) if device.type == "cpu" else (128, 512)
+        read = partial(square_image, size=self.size)
+        with ThreadPoolExecutor() as pool:
+            ahead = pool.map(read, files[:block])
+            for start in progress(range(0, len(files), block), f"Embedding {len(files)} images"):
+                pixels, ahead = (
+                    torch.from_numpy(np.stack(list(ahead))),
+                    pool.map(read, files[start + block : start + 2 * block]),
+                )
+                with torch.inference_mode(), autocast(device):
+                    rows = torch.cat([network(normalised(network, part.to(device))) for part in pixels.split(batch)])
+                yield rows.float().numpy(force=True)

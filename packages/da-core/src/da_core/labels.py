@@ -1,0 +1,151 @@
+"""Files with one class each: class folders, a folder with a label table, or a table or list on its own."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from da_core import tables
+from da_core.data import Array, Labelled, Unlabelled, with_classes
+from da_core.errors import InputError, reading
+from da_core.folders import find_files, unlabelled_files
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+
+
+class Entry(NamedTuple):
+    line: int
+    name: str
+    label: str
+    group: str
+
+
+def labelled_files(path: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path], Array]:
+    """Files and their classes, sorted by id. Rows with an empty label are ungraded, and left out."""
+    beside = [f for f in path.iterdir() if f.stem.lower() == "labels" and is_table(f)] if path.is_dir() else []
+    if len(beside) > 1:
+        raise InputError(f"{path}: holds {' and '.join(f.name for f in beside)}. Give the one to use as the input.")
+    if not beside and not is_table(path):
+        return _class_folders(path, suffixes)
+    table = beside[0] if beside else path
+    graded = [entry for entry in read_entries(table, suffixes, labelled=True) if entry.label not in tables.MISSING]
+    inputs, entries = _listed(path, table, graded, suffixes)
+    first: dict[str, Entry] = {}
+    for name, entry in entries:
+        if (other := first.setdefault(name, entry)).label != entry.label:
+            raise InputError(f"{table}: lines {other.line} and {entry.line} give {name} different labels. Keep one.")
+    kept = [first[name] for name in inputs.ids]
+    groups = [
+        name if entry.group in tables.MISSING else entry.group for name, entry in zip(inputs.ids, kept, strict=True)
+    ]
+    return with_classes(inputs, [entry.label for entry in kept], groups)
+
+
+def plain_files(path: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:
+    """The files below a folder, with no table opened; or, given a table, the files that it names."""
+    if is_table(path):
+        return _listed(path, path, read_entries(path, suffixes, labelled=False), suffixes)[0]
+    return unlabelled_files(path, suffixes)
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
+
+
+def read_entries(path: Path, suffixes: tuple[str, ...], *, labelled: bool) -> list[Entry]:
+    """The rows below the header or, where there is none, each line as a file name and then a label."""
+
+    def is_header(row: list[str]) -> bool:
+        has_label = not labelled or tables.column(row, tables.LABEL_COLUMNS) is not None
+        return has_label and tables.column(row, tables.ID_COLUMNS) is not None
+
+    if path.suffix.lower() == ".xlsx":
+        rows = tables.sheet_rows(path)
+    elif delimiter := tables.delimiter_of(path, is_header) or tables.delimiter_of(path, lambda row: len(row) == 2):
+        rows = list(tables.text_rows(path, delimiter))
+    else:
+        with reading(path, "a UTF-8 list", "Save it as UTF-8."):
+            lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+        rows = [[line] if line.lower().endswith(suffixes) else line.rsplit(None, 1) for line in lines]
+
+    start = next((index + 1 for index, row in enumerate(rows) if is_header(row)), 0)
+    columns: list[int | None] = [0, 1 if labelled else None, None]
+    if start:
+        header = rows[start - 1]
+        name = tables.column(header, tables.ID_COLUMNS)
+        label = tables.label_column(header, path) if labelled else None
+        columns = [name, label, tables.column(header, tables.GROUP_COLUMNS)]
+    entries = []
+    for line, row in enumerate(rows[start:], start + 1):
+        if not any(row) or (start and row == rows[start - 1]):
+            continue
+        if start and any(row[len(rows[start - 1]) :]):
+            raise InputError(
+                f"{path}, line {line}: more cells than the header has. Quote cells that hold the delimiter."
+            )
+        if not start and labelled and (len(row) < 2 or any(row[2:])):
+            raise InputError(
+                f"{path}: found no header for the files and their labels. Call the columns `file` and `label`."
+            )
+        cells = [row[index] if index is not None and index < len(row) else "" for index in columns]
+        entries.append(Entry(line, cells[0], tables.class_name(cells[1]), tables.class_name(cells[2])))
+    return entries
+
+
+def _class_folders(root: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path], Array]:
+    inputs = unlabelled_files(root, suffixes)
+    # Office-31 and others keep their class folders inside `images/`.
+    depth = int(all(name.startswith("images/") for name in inputs.ids))
+    parts = [name.split("/")[depth:] for name in inputs.ids]
+    if loose := [file for file, below in zip(inputs.items, parts, strict=True) if len(below) < 2]:
+        raise InputError(
+            f"{loose[0]} has no label. Put each file in a folder named after its class, or add labels.csv."
+        )
+    names = [tables.class_name(below[0]) for below in parts]
+    if len(set(names) & {"train", "val", "valid", "validation", "test"}) > 1:
+        raise InputError(f"{root}: holds splits, not classes. Give one of them, such as {root / 'train'}.")
+    return with_classes(inputs, names)
+
+
+def _listed(
+    origin: Path, table: Path, entries: list[Entry], suffixes: tuple[str, ...]
+) -> tuple[Unlabelled[list[Path]], list[tuple[str, Entry]]]:
+    """The files that entries name, and each entry with its file's id."""
+    if not entries:
+        raise InputError(f"{table}: has no rows with a file and its label. Fill it in.")
+    root, locate = table.parent, _locator(table, suffixes)
+    named = [(Path(os.path.relpath(locate(entry), root)).as_posix(), entry) for entry in entries]
+    ids = sorted({name for name, _ in named})
+    return Unlabelled(origin, ids, [Path(os.path.normpath(root / name)) for name in ids]), named
+
+
+def _locator(table: Path, suffixes: tuple[str, ...]) -> Callable[[Entry], Path]:
+    """Finds a file by its path from the table or by the end of its path, in any case, with or without its suffix."""
+    index: defaultdict[str, set[Path]] = defaultdict(set)
+
+    def key(name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold()
+
+    def locate(entry: Entry) -> Path:
+        name = entry.name.replace("\\", "/")
+        if name.lower().endswith(suffixes) and (table.parent / name).is_file():
+            return table.parent / name
+        if not index:
+            for file in find_files(table.parent, suffixes):
+                for spelling in (file, file.with_suffix("")):
+                    parts = spelling.relative_to(table.parent).parts
+                    for start in range(len(parts)):
+                        index[key("/".join(parts[start:]))].add(file)
+        found = sorted(index.get(key(name.removeprefix("./")), ()))
+        if len(found) > 1:
+            raise InputError(f"{table}, line {entry.line}: {name!r} fits {found[0]} and {found[1]}. Give its path.")
+        if not found:
+            raise InputError(
+                f"{table}, line {entry.line}: no file {entry.name!r} below {table.parent}. Correct or remove the line; "
+                "a header needs the columns `file` and `label`."
+            )
+        return found[0]
+
+    return locate

@@ -1,0 +1,89 @@
+"""Tables as people save them, and CSV files that are safe to open in a spreadsheet."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from da_core.errors import InputError, reading
+
+DELIMITERS = (",", ";", "\t", "|")
+# By priority: a table with `image` and `id` is keyed by `image`.
+ID_COLUMNS = (
+    *("path", "file_path", "filepath", "file", "filename", "file_name", "image", "image_id", "image_name"),
+    *("id_code", "image_path", "id", "slide_id", "slide", "name"),
+)
+LABEL_COLUMNS = ("label", "labels", "y", "class", "grade", "diagnosis", "level", "category", "target")
+GROUP_COLUMNS = ("group", "patient", "patient_id", "case_id", "case", "subject", "subject_id", "slide_id", "slide")
+# What spreadsheets, R and databases write for "no value". `None` is left out: it is a common grade.
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null"})
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+
+
+def text_rows(path: Path, delimiter: str) -> Iterator[list[str]]:
+    """The cells of each line, stripped, as text."""
+    with reading(path, "a UTF-8 table", "Save it as CSV UTF-8."), path.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.reader(file, delimiter=delimiter, skipinitialspace=True):
+            yield [plain(cell.strip()) for cell in row]
+
+
+def sheet_rows(path: Path) -> list[list[str]]:
+    """The cells of a workbook's first sheet, as text."""
+    import pandas as pd
+
+    with reading(path, "an Excel workbook"):
+        sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
+    return [[cell.strip() for cell in row] for row in sheet.to_numpy().tolist()]
+
+
+def delimiter_of(path: Path, fits: Callable[[list[str]], bool]) -> str | None:
+    """The delimiter under which one of the first lines `fits`."""
+    return next((mark for mark in DELIMITERS if any(map(fits, itertools.islice(text_rows(path, mark), 30)))), None)
+
+
+def heading(cell: str) -> str:
+    """`Image ID` and `image-id` are both `image_id`."""
+    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
+
+
+def column(header: Sequence[str], names: Sequence[str]) -> int | None:
+    """The position of the first of `names` that the header has."""
+    headings = [heading(cell) for cell in header]
+    return next((headings.index(name) for name in names if name in headings), None)
+
+
+def label_column(header: Sequence[str], path: Path) -> int | None:
+    """The column of labels. Of several that could be, only one called `label` is beyond doubt."""
+    found = [cell for cell in header if heading(cell) in LABEL_COLUMNS]
+    if len(found) > 1 and [heading(cell) for cell in found].count("label") != 1:
+        raise InputError(f"{path}: the columns {' and '.join(found)} could each be the label. Call just one `label`.")
+    return column(header, LABEL_COLUMNS)
+
+
+def class_name(value: object) -> str:
+    """A label as text. Spreadsheets turn grade 2 into `2.0`, which must stay the same class."""
+    text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which our readers take off."""
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(
+            [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row]
+            for row in itertools.chain([header], rows)
+        )
+
+
+def plain(cell: str) -> str:
+    """A cell without the apostrophe that `write_csv` adds."""
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
+
+
+def _is_formula(cell: str) -> bool:
+    return len(cell) > 1 and cell[0] in "=+-@\t\r" and not is_number(cell)
