@@ -15,3 +15,15 @@ def private_cache(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """A local timm folder with a small untrained network, so that tests download nothing."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("encoder")
+    timm.models.save_for_hf(timm.create_model("test_resnet", zero_init_last=False), folder, safe_serialization=True)
+    return folder

@@ -10,7 +10,13 @@ from da_core.errors import InputError
 
 def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: Sequence[str] | None = None) -> int:
     """Run the verb that `words` name, print what it returns, and give the exit status: 2 for bad input."""
-    app = App(name=name, help=summary, default_parameter=Parameter(negative=()), result_action="return_value")
+    app = App(
+        name=name,
+        help=summary,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
     try:

@@ -13,7 +13,7 @@ import numpy as np
 
 from da_core import tables
 from da_core.data import Array, Labelled, Unlabelled, with_classes
-from da_core.errors import InputError, reading
+from da_core.errors import InputError, NoLabelsError, reading
 from da_core.rows import chunks
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ def read_labelled_embeddings(path: Path) -> Labelled[Array, Array]:
         labels = _text(path, fields, tables.label_column(names, path), len(inputs))
         groups = _text(path, fields, tables.column(names, tables.GROUP_COLUMNS), len(inputs))
     if labels is None or not (rows := [row for row, label in enumerate(labels) if label not in tables.MISSING]):
-        raise InputError(f"{path}: has no labels. Add them as `y` or `label` (a .npy file cannot hold any: use .npz).")
+        raise NoLabelsError(
+            f"{path}: has no labels. Add them as `y` or `label` (a .npy file cannot hold any: use .npz)."
+        )
     if len(rows) < len(inputs):
         inputs = Unlabelled(path, [inputs.ids[row] for row in rows], inputs.items[rows])
     owners = groups and [f"row {row}" if groups[row] in tables.MISSING else groups[row] for row in rows]
@@ -61,12 +63,16 @@ def checked(matrix: Any, origin: object) -> Array:
     return x
 
 
+def matrix_name(names: list[str], path: Path) -> str:
+    """Which of a file's fields holds the embeddings."""
+    if (position := 0 if len(names) == 1 else tables.column(names, MATRIX_NAMES)) is None:
+        raise InputError(f"{path}: holds {', '.join(names) or 'nothing'}. Call the embeddings `x`.")
+    return names[position]
+
+
 def _inputs(path: Path, fields: Fields) -> Unlabelled[Array]:
     names = list(fields)
-    position = 0 if len(names) == 1 else tables.column(names, MATRIX_NAMES)
-    if position is None:
-        raise InputError(f"{path}: holds {', '.join(names) or 'nothing'}. Call the embeddings `x`.")
-    x = np.asanyarray(fields[names[position]]())
+    x = np.asanyarray(fields[matrix_name(names, path)]())
     x = checked(x[0] if x.ndim == 3 and len(x) == 1 else x, path)  # slide tools keep a batch axis
     ids = _text(path, fields, tables.column(names, ("id", "ids", *tables.ID_COLUMNS)), len(x))
     return Unlabelled(path, ids or [str(row) for row in range(len(x))], x)

@@ -1,4 +1,4 @@
-"""The one exception that means "fix your input", as opposed to a fault of ours."""
+"""The exceptions that mean "fix your input", as opposed to a fault of ours."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,10 @@ from pathlib import Path
 
 class InputError(ValueError):
     """Bad input. The message names the file and the cure; commands print it and end with status 2."""
+
+
+class NoLabelsError(InputError):
+    """The data is readable, but has no labels at all."""
 
 
 @contextmanager

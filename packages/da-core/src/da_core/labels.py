@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from da_core import tables
 from da_core.data import Array, Labelled, Unlabelled, with_classes
-from da_core.errors import InputError, reading
+from da_core.errors import InputError, NoLabelsError, reading
 from da_core.folders import find_files, unlabelled_files
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
@@ -100,9 +100,8 @@ def _class_folders(root: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path]
     depth = int(all(name.startswith("images/") for name in inputs.ids))
     parts = [name.split("/")[depth:] for name in inputs.ids]
     if loose := [file for file, below in zip(inputs.items, parts, strict=True) if len(below) < 2]:
-        raise InputError(
-            f"{loose[0]} has no label. Put each file in a folder named after its class, or add labels.csv."
-        )
+        error = NoLabelsError if len(loose) == len(parts) else InputError
+        raise error(f"{loose[0]} has no label. Put each file in a folder named after its class, or add labels.csv.")
     names = [tables.class_name(below[0]) for below in parts]
     if len(set(names) & {"train", "val", "valid", "validation", "test"}) > 1:
         raise InputError(f"{root}: holds splits, not classes. Give one of them, such as {root / 'train'}.")

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol
 
 from cyclopts import Parameter
 
 from da_core.errors import InputError
-
-if TYPE_CHECKING:
-    from da_core.report import Report
-    from da_core.scores import Scores
+from da_core.report import Report
+from da_core.scores import Scores
 
 AnyPath = Path | str
 
@@ -64,11 +62,11 @@ class Method(Protocol):
     def train(self, source: AnyPath, out: AnyPath, *, options: Options = ...) -> None:
         """Write the source-only model folder."""
 
-    def adapt(self, start: AnyPath, /, target: AnyPath, out: AnyPath, *, options: Options = ...) -> "Report":
+    def adapt(self, start: AnyPath, /, target: AnyPath, out: AnyPath, *, options: Options = ...) -> Report:
         """Write the adapted model folder, starting from source data or, if source-free, from a model."""
 
     def predict(self, model: AnyPath, data: AnyPath, /, out: AnyPath, *, options: Options = ...) -> None:
         """Write predictions for unlabelled data."""
 
-    def evaluate(self, model: AnyPath, data: AnyPath, /, *, options: Options = ...) -> "Scores":
+    def evaluate(self, model: AnyPath, data: AnyPath, /, *, options: Options = ...) -> Scores:
         """Predict, then score. The only verb that reads target labels."""

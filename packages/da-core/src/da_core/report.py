@@ -9,8 +9,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import jinja2
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -42,6 +40,8 @@ class Report:
         return f"{self.verdict}: {self.reason}"
 
     def write(self, folder: Path, title: str) -> None:
+        import jinja2
+
         from da_core.plots import curves_figure
 
         record = {"verdict": self.verdict, "reason": self.reason, "evidence": self.evidence, "curves": self.curves}

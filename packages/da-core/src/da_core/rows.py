@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from da_core.data import Array
 
 CHUNK_VALUES = 2**21
@@ -11,3 +13,13 @@ def chunks(x: Array, width: int | None = None) -> Iterator[slice]:
     """Slices that cover the rows of `x`, a few megabytes at a time when each row takes `width` values."""
     step = max(CHUNK_VALUES // (width or x.shape[1]), 1)
     return (slice(start, start + step) for start in range(0, len(x), step))
+
+
+def sample_rows(x: Array, most: int, random: np.random.Generator) -> Array:
+    """Up to `most` random rows, in their order, in memory as float32."""
+    return np.asarray(x[np.sort(random.choice(len(x), most, replace=False))] if len(x) > most else x, np.float32)
+
+
+def spread(x: Array) -> tuple[Array, float]:
+    """The mean row, and one scale for all columns: their root-mean-square deviation, or 1 if nothing varies."""
+    return x.mean(0, dtype=np.float64).astype(np.float32), float(np.sqrt(x.var(0).mean())) or 1.0

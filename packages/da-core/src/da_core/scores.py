@@ -1,12 +1,13 @@
-"""A model's scores on labelled data, and the paired bootstrap interval of the difference between two models."""
+"""A model's scores on labelled data."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from da_core.data import Array
+if TYPE_CHECKING:
+    from da_core.data import Array
 
 
 @dataclass(frozen=True)
@@ -17,29 +18,13 @@ class Scores:
     """
 
     metrics: Mapping[str, float]
-    groups: Array = field(repr=False)
-    resample: Callable[[Array], float] = field(repr=False)
+    groups: "Array" = field(repr=False)
+    resample: Callable[["Array"], float] = field(repr=False)
 
     @property
     def headline(self) -> float:
         return next(iter(self.metrics.values()))
 
     def __str__(self) -> str:
-        shown = {name: round(value, 2) if np.isfinite(value) else None for name, value in self.metrics.items()}
+        shown = {name: round(value, 2) if math.isfinite(value) else None for name, value in self.metrics.items()}
         return json.dumps(shown, indent=1, ensure_ascii=False)
-
-
-def gain_interval(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) -> tuple[float, float]:
-    """The 95% percentile interval of after − before. Each draw resamples whole groups, the same for both models."""
-    if not np.array_equal(before.groups, after.groups):
-        raise ValueError("a paired interval needs both models scored on the same samples")
-    order = np.argsort(before.groups, kind="stable")
-    _, starts, sizes = np.unique(before.groups[order], return_index=True, return_counts=True)
-    random, gains = np.random.default_rng(seed), []
-    for _ in range(draws):
-        drawn = random.integers(len(starts), size=len(starts))
-        ends = np.cumsum(sizes[drawn])
-        rows = order[np.arange(ends[-1]) + np.repeat(starts[drawn] - ends + sizes[drawn], sizes[drawn])]
-        gains.append(after.resample(rows) - before.resample(rows))
-    low, high = np.nanpercentile(gains, [2.5, 97.5])
-    return float(low), float(high)

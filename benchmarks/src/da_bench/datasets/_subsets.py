@@ -1,0 +1,43 @@
+"""Writing part of a classification data set as an input of its own."""
+
+from pathlib import Path
+
+import numpy as np
+from da_core.data import Array, Labelled
+from da_core.samples import Samples, read_labelled
+from da_core.tables import write_csv
+
+from da_bench.datasets import TaskFiles
+
+FOLDS = 3
+
+
+def write_subset(data: Labelled[Samples, Array], rows: Array, out: Path, names: Array | None = None) -> Path:
+    """An embedding file, or a folder of links with a label table. `names` replace the rows' class names."""
+    names = np.array(data.classes)[data.labels[rows]] if names is None else names
+    if not isinstance(files := data.inputs.items, list):
+        np.savez(out := out.with_suffix(".npz"), x=files[rows], y=names, group=data.groups[rows])
+        return out
+    out.mkdir()
+    links = [f"{row:07}{files[row].suffix}" for row in rows]
+    for link, row in zip(links, rows, strict=True):
+        (out / link).symlink_to(files[row].resolve())
+    write_csv(out / "labels.csv", ["file", "label", "group"], zip(links, names, data.groups[rows], strict=True))
+    return out
+
+
+def transductive(source: Path, target: Path, scratch: Path) -> TaskFiles:
+    """Adapt on the whole target and score on it. The ceiling is cross-validated there, by group."""
+    data = read_labelled(target)
+    groups, first, owner = np.unique(data.groups, return_index=True, return_inverse=True)
+    # Dealt class by class, so that every fold gets its share of each.
+    order = np.lexsort((np.random.default_rng(0).random(len(groups)), data.labels[first]))
+    fold = np.argsort(order)[owner] % FOLDS
+    pairs = [
+        (
+            write_subset(data, np.flatnonzero(fold != index), scratch / f"train-{index}"),
+            write_subset(data, np.flatnonzero(fold == index), scratch / f"held-out-{index}"),
+        )
+        for index in range(FOLDS)
+    ]
+    return TaskFiles(source, target, target, pairs)

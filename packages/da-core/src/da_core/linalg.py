@@ -1,0 +1,73 @@
+"""Geometry of embeddings: class means, whitening, principal directions and neighbours."""
+
+import numpy as np
+from scipy import sparse
+
+from da_core.data import Array
+from da_core.rows import chunks
+
+
+def power(matrix: Array, exponent: float) -> Array:
+    """A power of a symmetric positive semi-definite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 0) ** exponent) @ vectors.T
+
+
+def shrunk_covariance(residuals: Array, amount: float = 1.0) -> Array:
+    """The covariance of centred rows, with `amount` times its mean variance added in every direction."""
+    covariance = residuals.T @ residuals / len(residuals)
+    level = np.trace(covariance) / len(covariance) or 1
+    return covariance + amount * level * np.eye(len(covariance), dtype=covariance.dtype)
+
+
+def one_hot(labels: Array, classes: int) -> Array:
+    return (labels[:, None] == np.arange(classes)).astype(np.float32)
+
+
+def class_means(x: Array, membership: Array) -> Array:
+    """One row a column of `membership` (rows × classes, soft or hard); zero for an empty class."""
+    return membership.T @ x / np.maximum(membership.sum(0), 1e-9)[:, None]
+
+
+def unit(x: Array) -> Array:
+    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-30)
+
+
+def principal_directions(centred: Array, most: int) -> Array:
+    """Orthonormal columns that span about the `most` directions of largest variance, in no particular order."""
+    if centred.shape[1] <= most:
+        return np.eye(centred.shape[1], dtype=centred.dtype)
+    basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(most, len(centred))), dtype=np.float32)
+    for _ in range(3):
+        basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+    return basis
+
+
+def nearest(queries: Array, rows: Array, count: int) -> Array:
+    """For each query the positions of its `count` nearest rows, nearest first. Memory does not grow with the pairs."""
+    count, half_lengths = min(count, len(rows)), np.einsum("ij,ij->i", rows, rows) / 2
+    found = np.empty((len(queries), count), dtype=np.int64)
+    for part in chunks(queries, len(rows)):
+        closeness = queries[part] @ rows.T
+        closeness -= half_lengths
+        for rank in range(count):  # for a few neighbours, repeated argmax beats a partition
+            found[part, rank] = best = closeness.argmax(1)
+            closeness[np.arange(len(best)), best] = -np.inf
+    return found
+
+
+def neighbour_graph(x: Array, count: int) -> sparse.csr_array:
+    """Rows × rows weights that average each row with its `count` nearest, and with those that chose it."""
+    found = nearest(x, x, count + 1)
+    weights = np.ones(found.size, dtype=np.float32)
+    links = sparse.csr_array((weights, found.ravel(), np.arange(len(x) + 1) * found.shape[1]), shape=(len(x), len(x)))
+    links = links + links.T
+    return sparse.csr_array(links / links.sum(1)[:, None])
+
+
+def propagate(graph: sparse.csr_array, values: Array, reach: float = 0.8, rounds: int = 10) -> Array:
+    """Label propagation: each round mixes the neighbours' values, by `reach`, with the starting ones."""
+    spread = values
+    for _ in range(rounds):
+        spread = reach * (graph @ spread) + (1 - reach) * values
+    return spread

@@ -1,0 +1,61 @@
+"""The attention head for slides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from da_core import Options
+from da_core.data import Array
+from da_core.models import prefixed, under
+from da_core.rows import sample_rows, spread
+from da_core.training import Trainer
+from torch.nn.functional import cross_entropy
+
+from fomo_shift.inputs import Slides
+from fomo_shift.networks import AttentionMil
+from fomo_shift.recipes import HeadSettings
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One slide's tiles to one row of class probabilities."""
+
+    network: AttentionMil
+    centre: Array
+    scale: Array
+
+    def __call__(self, tiles: Array) -> Array:
+        with torch.inference_mode():
+            return self.network(torch.from_numpy((tiles - self.centre) / self.scale).float()).softmax(0)[None].numpy()
+
+    def arrays(self) -> dict[str, Array]:
+        return {"centre": self.centre, "scale": self.scale, **prefixed("network", self.network.state_dict())}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Attention":
+        network = AttentionMil(len(arrays["centre"]), len(arrays["network.classify.bias"]))
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in under("network", arrays).items()})
+        return cls(network, arrays["centre"], arrays["scale"])
+
+
+def fit_attention(slides: Slides, labels: Array, classes: int, settings: HeadSettings, options: Options) -> Attention:
+    """One slide a step, read from its file."""
+    trainer, random = Trainer.start(options, settings, slides.files, labels), np.random.default_rng(options.seed)
+    centre, scale = spread(np.vstack([sample_rows(tiles, 32, random) for tiles in slides]))
+    order = np.concatenate([random.permutation(len(slides)) for _ in range(settings.epochs)])
+    network = AttentionMil(slides.width, classes).to(trainer.device)
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-3, weight_decay=0.01, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(order))
+
+    def step(index: int) -> dict[str, torch.Tensor]:
+        tiles = torch.from_numpy((slides.tiles(order[index]) - centre) / scale).to(trainer.device)
+        loss = cross_entropy(network(tiles), torch.tensor(labels[order[index]], device=trainer.device))
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        return {"loss": loss}
+
+    trainer.run("head", step, len(order), [network, optimiser, schedule])
+    return Attention(network.cpu(), centre, np.array(scale, np.float32))

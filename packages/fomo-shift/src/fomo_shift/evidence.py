@@ -1,0 +1,95 @@
+"""Telling a change of acquisition from a change of class mix.
+
+A new mix moves the target's mean only among the reference's cell means. A new scanner moves it in other directions too.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from da_core.data import Array
+from scipy.optimize import nnls
+from scipy.special import chdtrc
+
+from fomo_shift.survey import Survey
+
+SIGNIFICANCE, LEAST_SAMPLES = 1e-3, 10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Sizes are root-mean-square over the coordinates, in within-cell standard deviations.
+
+    `shift` is the whole difference of means; `unexplained` is what neither a mix nor sampling noise accounts for, and
+    `p_value` the chance of as much from noise alone. `acquisition` is the estimated displacement, in the input's units.
+    """
+
+    samples: int
+    shift: float
+    unexplained: float
+    p_value: float
+    acquisition: Array
+
+    @property
+    def finding(self) -> str:
+        return f"The target lies {self.unexplained:.2f} standard deviations from any class mix of the reference."
+
+    def doubt(self, least_shift: float) -> str | None:
+        """Why the model is better left alone, if it is."""
+        if self.samples < LEAST_SAMPLES:
+            return f"It takes {LEAST_SAMPLES} samples of each domain to tell a shift, and one has {self.samples}."
+        if self.p_value > SIGNIFICANCE:
+            return f"A change of class mix and sampling noise can explain the difference (p = {self.p_value:.2g})."
+        if self.unexplained < least_shift:
+            return f"The shift that no class mix explains is small: {self.unexplained:.2f} standard deviations."
+        return None
+
+
+def weigh(survey: Survey) -> Evidence:
+    cells, target = survey.whitened(survey.means).astype(float), survey.whitened(survey.target)
+    difference = target.mean(0, dtype=float)
+    closest = closest_mix(cells, difference)
+    left = np.sum((difference - closest @ cells) ** 2)
+
+    within = survey.whitened(survey.reference) - cells[survey.reference_cells]
+    spread = max(float(np.sum(within**2)) / len(within), 1e-12)
+    # Reference rows chose the whitening, so only the target's show how noisy new rows are.
+    scatter = target - cells[survey.target_cells]
+    scatter -= scatter.mean(0)
+    covariance = scatter.T @ scatter / max(len(scatter) - 1, 1)
+    variance = max(float(np.trace(covariance)), spread)
+    noise = variance * (1 / len(target) + np.sum(closest**2 / np.bincount(survey.reference_cells)))
+    freedom = max(np.trace(covariance) ** 2 / max(np.sum(covariance**2), 1e-30), 1)
+    excess = max(left - noise, 0)
+
+    seen = np.bincount(survey.target_cells, minlength=len(cells)) / len(target)
+    # Clusters rise and fall together, in classes that we cannot see: assume the fewest, which can change most.
+    classes = 2 if survey.columns is None else len(cells)
+    width = max(1 / (classes + 1), float(np.sum((seen - survey.mix) ** 2 / survey.mix)) / max(len(cells) - 1, 1))
+    change = mix_change(cells, difference, survey.mix, width, excess / len(difference))
+    return Evidence(
+        samples=min(len(target), len(within)),
+        shift=float(np.sqrt(difference @ difference / spread)),
+        unexplained=float(np.sqrt(excess / spread)),
+        p_value=float(chdtrc(freedom, freedom * left / noise)),
+        acquisition=(survey.target.mean(0, dtype=float) - (survey.mix + change) @ survey.means).astype(np.float32),
+    )
+
+
+def closest_mix(cells: Array, mean: Array) -> Array:
+    """The shares of the cells (rows) whose mixture lies closest to `mean`."""
+    # With one row of ones, non-negative least squares finds the nearest point of a convex hull, up to scale.
+    system = np.vstack([(cells - mean).T, np.ones(len(cells))])
+    shares = nnls(system, np.eye(1, len(system), len(system) - 1)[0], maxiter=30 * len(cells))[0]
+    return shares / shares.sum()
+
+
+def mix_change(cells: Array, difference: Array, mix: Array, width: float, acquisition_variance: float) -> Array:
+    """E[Δπ | d] for d = δ + Δπ·cells, with δ ~ N(0, τ²·I) and Δπ ~ N(0, s²·(diag π − ππᵀ)).
+
+    τ² is what was measured in the directions that no mix reaches: acquisition is taken to be as strong in the others.
+    s² is `width`: that of a uniformly random mix, or more if the mix seen in the target is further from π than that.
+    """
+    prior = width * (np.diag(mix) - np.outer(mix, mix)) @ cells
+    total = cells.T @ prior + max(acquisition_variance, 1e-6) * np.eye(len(difference))
+    change = prior @ np.linalg.solve(total, difference)
+    return change - mix * change.sum()  # rounding must not leave shares that sum to more or less than one

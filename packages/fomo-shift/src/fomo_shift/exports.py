@@ -1,0 +1,64 @@
+"""Writing corrected embeddings in the forms that users load."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from da_core import InputError
+from da_core.data import Array, Unlabelled
+from da_core.embeddings import matrix_name
+from da_core.outputs import staged
+
+from fomo_shift.inputs import Slides
+from fomo_shift.maps import Map, apply
+
+SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".pt", ".pth")
+
+
+def check_suffix(out: Path) -> None:
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{out}: end the name in .npz or .h5 (rows and their ids), or .npy or .pt (rows alone).")
+
+
+def export(correction: Map, data: Unlabelled[object], x: Array | Slides, out: Path) -> None:
+    """One file for rows; for slides, a folder of files with the input's names and formats."""
+    with staged(out) as scratch:
+        if not isinstance(x, Slides):
+            _write(scratch, correction, x, np.array(data.ids))
+            return
+        for name, origin, tiles in zip(data.ids, x.files, x, strict=True):
+            if not (file := scratch / name).resolve().is_relative_to(scratch):
+                raise InputError(f"{data.origin}: {name} lies outside its folder. Give the slides' folder instead.")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if file.suffix.lower() in (".h5", ".hdf5"):
+                _rewrite_h5(origin, file, apply(correction, tiles))
+            else:
+                _write(file, correction, tiles, np.arange(len(tiles)))
+
+
+def _write(file: Path, correction: Map, x: Array, ids: Array) -> None:
+    match file.suffix.lower():
+        case ".npy":
+            apply(correction, x, np.lib.format.open_memmap(file, "w+", np.promote_types(x.dtype, np.float32), x.shape))
+        case ".npz":
+            with file.open("wb") as stream:
+                np.savez(stream, x=apply(correction, x), id=ids)
+        case ".h5" | ".hdf5":
+            import h5py
+
+            with h5py.File(file, "w") as store:
+                store["x"], store["id"] = apply(correction, x), ids.astype(h5py.string_dtype())
+        case _:
+            import torch
+
+            torch.save(torch.from_numpy(apply(correction, x)), file)
+
+
+def _rewrite_h5(origin: Path, file: Path, tiles: Array) -> None:
+    """A copy with new embeddings, so that tile coordinates and attributes come along."""
+    import h5py
+
+    shutil.copyfile(origin, file)
+    with h5py.File(file, "r+") as store:
+        dataset = store[matrix_name(list(store), origin)]
+        dataset[...] = tiles.reshape(dataset.shape)

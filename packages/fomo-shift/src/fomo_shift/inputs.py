@@ -1,0 +1,72 @@
+"""The user's files as embeddings: one row a sample, or one bag of tile rows a slide."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from da_core import AnyPath
+from da_core.data import Array, Unlabelled
+from da_core.embeddings import read_embeddings
+from da_core.folders import find_files
+from da_core.frozen import Encoder
+from da_core.images import IMAGE_SUFFIXES
+from da_core.progress import progress
+from da_core.rows import sample_rows
+from da_core.samples import Samples, embedded, require_width
+
+TILE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
+TILE_VALUES = 2**26
+
+
+@dataclass(frozen=True)
+class Slides:
+    """Tile embedding files. They are read when needed, since a cohort does not fit in memory."""
+
+    files: list[Path]
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.tiles, progress(range(len(self)), "Reading slides"))
+
+    def tiles(self, slide: int) -> Array:
+        return np.array(
+            require_width(read_embeddings(self.files[slide]).items, self.width, self.files[slide]), np.float32
+        )
+
+    def summary(self, seed: int) -> tuple[Array, Array]:
+        """Each slide's mean, and a sample of tiles in which every slide has the same share."""
+        random, share = np.random.default_rng(seed), max(TILE_VALUES // (self.width * len(self)), 1)
+        means, samples = zip(*((tiles.mean(0), sample_rows(tiles, share, random)) for tiles in self), strict=True)
+        return np.stack(means), np.vstack(samples)
+
+
+def suffixes_at(path: AnyPath) -> tuple[str, ...]:
+    """Those of images or of slides. In a folder the commoner kind counts, so that a stray file changes nothing."""
+    if not Path(path).is_dir():
+        return IMAGE_SUFFIXES + TILE_SUFFIXES
+    files = find_files(Path(path), IMAGE_SUFFIXES + TILE_SUFFIXES)
+    return TILE_SUFFIXES if 2 * sum(map(_is_slide, files)) > len(files) else IMAGE_SUFFIXES
+
+
+def holds_slides(data: Unlabelled[Samples]) -> bool:
+    return isinstance(data.items, list) and _is_slide(data.items[0])
+
+
+def holds_images(data: Unlabelled[Samples]) -> bool:
+    return isinstance(data.items, list) and not holds_slides(data)
+
+
+def features(data: Unlabelled[Samples], encoder: Encoder | None, device: str, width: int | None) -> Array | Slides:
+    """`width` is the source's, once that is known."""
+    if isinstance(data.items, list) and holds_slides(data):
+        return Slides(data.items, width or read_embeddings(data.items[0]).items.shape[1])
+    x = embedded(data, encoder, device)
+    return require_width(x, width or x.shape[1], data.origin)
+
+
+def _is_slide(file: Path) -> bool:
+    return file.suffix.lower() in TILE_SUFFIXES

@@ -1,0 +1,52 @@
+"""Squared maximum mean discrepancy under Gaussian kernels, k(u, v) = exp(−‖u − v‖² / 2σ²)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Distances(NamedTuple):
+    """Squared distances within the reference batch, within the adapted batch, and between the two."""
+
+    within_x: Tensor
+    within_y: Tensor
+    between: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor) -> "Distances":
+        return cls(_squared(x, x), _squared(y, y), _squared(x, y))
+
+
+def mmd2(distances: Distances, bandwidths: Tensor) -> Tensor:
+    """MMD² = E k(x, x′) + E k(y, y′) − 2·E k(x, y), one value a bandwidth.
+
+    A row is never paired with itself: that would add 1/n + 1/m, and the smallest bandwidth would always win.
+    """
+    rate = (-0.5 / bandwidths**2)[:, None, None]
+    # Below −80 the kernel is zero for all purposes, and its subnormal numbers are slow.
+    within_x, within_y, between = ((part * rate).clamp(min=-80).exp() for part in distances)
+    return _off_diagonal_mean(within_x) + _off_diagonal_mean(within_y) - 2 * between.mean((1, 2))
+
+
+def bandwidth_grid(distances: Distances) -> Tensor:
+    """The median distance between pooled rows, times 2^j for j = −3 … 3."""
+    pairs = [part[tuple(torch.triu_indices(*part.shape, 1, device=part.device))] for part in distances[:2]]
+    median = torch.cat([*pairs, distances.between.flatten()]).detach().median().sqrt().clamp(min=1e-6)
+    return median * 2.0 ** torch.arange(-3, 4, device=median.device)
+
+
+@torch.no_grad()
+def sharpest_bandwidth(distances: Distances) -> Tensor:
+    """The bandwidth of the grid at which MMD² is largest, as a tensor of one element."""
+    grid = bandwidth_grid(distances)
+    return grid[mmd2(distances, grid).argmax(0, keepdim=True)]
+
+
+def _squared(a: Tensor, b: Tensor) -> Tensor:
+    return torch.addmm(a.square().sum(1)[:, None] + b.square().sum(1), a, b.T, alpha=-2).clamp(min=0)
+
+
+def _off_diagonal_mean(kernels: Tensor) -> Tensor:
+    rows = kernels.shape[1]
+    return (kernels.sum((1, 2)) - kernels.diagonal(dim1=1, dim2=2).sum(1)) / (rows * (rows - 1))

@@ -1,0 +1,136 @@
+"""A frozen encoder, a correction and a frozen head, and their model folder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from da_core import AnyPath, InputError
+from da_core.classification import Predictions
+from da_core.data import Array, Unlabelled
+from da_core.errors import reading
+from da_core.frozen import Encoder
+from da_core.models import StoredModel, prefixed, under
+from da_core.report import Report
+from da_core.rows import chunks
+from da_core.samples import Samples
+
+from fomo_shift.heads import Logistic
+from fomo_shift.inputs import Slides, features, holds_slides
+from fomo_shift.maps import KINDS, Identity, Map, apply, kind_of
+from fomo_shift.own_head import OwnHead, load_head, onnx_head
+from fomo_shift.recipes import Recipe
+
+METHOD = "fomo-shift"
+
+
+@dataclass(frozen=True)
+class Model:
+    """`encoder` is None when the source was embeddings. `source_scores` are the head's on its own domain."""
+
+    recipe: Recipe
+    encoder: Encoder | None
+    width: int
+    slides: bool
+    head: Callable[[Array], Array] | None = None
+    classes: tuple[str, ...] = ()
+    source_scores: Mapping[str, float] = field(default_factory=dict)
+    correction: Map = field(default_factory=Identity)
+
+    @property
+    def attends(self) -> bool:
+        return self.recipe.head.pooling == "attention"
+
+    def features(self, data: Unlabelled[Samples], device: str) -> Array | Slides:
+        if holds_slides(data) != self.slides:
+            wanted = "a folder with one tile embedding file a slide" if self.slides else "images or one embedding file"
+            raise InputError(f"{data.origin}: is not the kind of data that the source was. Give {wanted}.")
+        return features(data, self.encoder, device, self.width)
+
+    def probabilities(self, x: Array | Slides) -> Array:
+        """Tiles are corrected first, and pooled afterwards."""
+        if self.head is None:
+            raise InputError(
+                "This model has no head, as its source had no labels. Use `transform`, or adapt with --head."
+            )
+        if not isinstance(x, Slides):
+            return np.vstack([self.head(self.correction(np.asarray(x[part], np.float32))) for part in chunks(x)])
+        moved = (apply(self.correction, tiles) for tiles in x)
+        return np.vstack([self.head(tiles if self.attends else tiles.mean(0, keepdims=True)) for tiles in moved])
+
+    def predict(self, data: Unlabelled[Samples], x: Array | Slides) -> Predictions:
+        return Predictions.most_probable(data.ids, self.classes, self.probabilities(x))
+
+    def save(self, out: Path, report: Report | None = None) -> None:
+        head, arrays = _pack(self.head)
+        details = {
+            "classes": self.classes,
+            "encoder": self.encoder and self.encoder.model_dump(),
+            "width": self.width,
+            "slides": self.slides,
+            "head": head,
+            "correction": kind_of(self.correction),
+            "source_scores": self.source_scores,
+            "settings": self.recipe.model_dump(exclude={"encoder"}),
+        }
+        weights = prefixed("head", arrays) | prefixed("correction", vars(self.correction))
+        StoredModel(METHOD, details, weights).save(out, report)
+
+    @classmethod
+    def load(cls, folder: AnyPath, function: str | None = None) -> "Model":
+        """`function` is the head as `module:function`: a model folder never makes us import anything."""
+        stored = StoredModel.load(folder, METHOD)
+        with reading(Path(folder), "a model", "Restore it from a copy."):
+            details = stored.details
+            return cls(
+                Recipe.model_validate(details["settings"]),
+                details["encoder"] and Encoder.model_validate(details["encoder"]),
+                details["width"],
+                details["slides"],
+                _unpack(details["head"], under("head", stored.weights), function),
+                tuple(details["classes"]),
+                details["source_scores"],
+                KINDS[details["correction"]](**under("correction", stored.weights)),
+            )
+
+
+def _pack(head: Any) -> tuple[dict[str, Any], Mapping[str, Array]]:
+    match head:
+        case None:
+            return {"kind": "none"}, {}
+        case Logistic():
+            return {"kind": "logistic"}, vars(head)
+        case OwnHead(graph=None):
+            return {"kind": "function", "name": head.name, "logits": head.logits}, {}
+        case OwnHead(graph=bytes(graph)):
+            return {"kind": "onnx", "name": Path(head.name).name, "logits": head.logits}, {
+                "graph": np.frombuffer(graph, np.uint8)
+            }
+    return {"kind": "attention"}, head.arrays()
+
+
+def _unpack(
+    head: Mapping[str, Any], arrays: Mapping[str, Array], function: str | None
+) -> Callable[[Array], Array] | None:
+    if function and head["kind"] != "function":
+        raise InputError("--head is only for a model that was adapted with module:function. Leave it out.")
+    match head["kind"]:
+        case "logistic":
+            return Logistic(**arrays)
+        case "attention":
+            from fomo_shift.attention import Attention
+
+            return Attention.from_arrays(arrays)
+        case "onnx":
+            return replace(onnx_head(head["name"], arrays["graph"].tobytes()), logits=head["logits"])
+        case "function" if function:
+            return replace(load_head(function), logits=head["logits"])
+        case "function":
+            return partial(_refuse, head["name"])
+    return None
+
+
+def _refuse(name: str, _: Array) -> Array:
+    raise InputError(f"This model's head is the function {name}, which is imported only if you name it: add --head.")

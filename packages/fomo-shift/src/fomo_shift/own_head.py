@@ -1,0 +1,113 @@
+"""A head that the user brings: an ONNX file, or `module:function`. It takes float32 rows × columns."""
+
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from da_core import InputError
+from da_core.data import Array, Labelled
+from da_core.errors import reading
+from da_core.tables import class_name
+from scipy.optimize import linear_sum_assignment
+from scipy.special import expit, softmax
+
+
+@dataclass(frozen=True)
+class OwnHead:
+    """`graph` is an ONNX model with its weights; a function has none, and must be named again to be imported."""
+
+    name: str
+    function: Callable[[Array], Any]
+    graph: bytes | None = None
+    logits: bool = False
+
+    def __call__(self, x: Array) -> Array:
+        scores = self._scores(x)
+        if scores.shape[1] > 1:
+            return softmax(scores, axis=1) if self.logits else scores
+        positive = expit(scores) if self.logits else scores
+        return np.hstack([1 - positive, positive])
+
+    def calibrated(self, x: Array) -> "OwnHead":
+        """Settle once, on source rows, whether it answers in logits: a single row could look like either."""
+        scores = self._scores(x)
+        sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(1), 1, atol=1e-2)
+        return replace(self, logits=not (sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-5))
+
+    def _scores(self, x: Array) -> Array:
+        try:
+            answer = self.function(np.array(x, np.float32))
+            answer = answer.numpy(force=True) if hasattr(answer, "numpy") else answer
+            scores = np.asarray([list(row.values()) for row in answer] if isinstance(answer[0], dict) else answer)
+        except Exception as error:  # the user's own code may raise anything
+            raise InputError(f"{self.name}: failed on float32 rows of shape {x.shape}: {error}") from error
+        if scores.dtype.kind != "f" or scores.ndim > 2 or len(scores) != len(x) or not np.isfinite(scores).all():
+            raise InputError(f"{self.name}: must answer each row with finite probabilities or logits, not with labels.")
+        return scores.reshape(len(x), -1)
+
+
+def load_head(name: str) -> OwnHead:
+    if name.lower().endswith(".onnx"):
+        _require_onnx(name)
+        import onnx
+
+        with reading(Path(name), "an ONNX model"):
+            return onnx_head(name, onnx.load(name).SerializeToString())
+    if ":" not in name:
+        raise InputError(f"The head {name!r} is not an .onnx file, module:function or none.")
+    sys.path.append(str(Path.cwd()))  # a command does not otherwise look where the user stands
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{name}: cannot be imported ({error}). Run the command beside the module.") from error
+    return OwnHead(name, getattr(found, "predict_proba", found))
+
+
+def onnx_head(name: str, graph: bytes) -> OwnHead:
+    _require_onnx(name)
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    entry = session.get_inputs()[0]
+    # scikit-learn's exporter puts the label first and the probabilities second.
+    output = next(port.name for port in session.get_outputs() if "float" in port.type or "double" in port.type)
+
+    def run(x: Array) -> list[Any] | Array:
+        x = x.astype(np.float64) if "double" in entry.type else x
+        if entry.shape[0] == 1:  # exported from one example, with no batch axis to spare
+            return [session.run([output], {entry.name: row[None]})[0][0] for row in x]
+        return session.run([output], {entry.name: x})[0]
+
+    return OwnHead(name, run, graph)
+
+
+def column_names(
+    name: str, probabilities: Array, given: Sequence[str], truth: Labelled[object, Array] | None, rows: Array
+) -> tuple[str, ...]:
+    """The class of each column: as given, else the source's classes in order, else its number.
+
+    `probabilities` are for the source's `rows`. Source labels can show that the order is wrong.
+    """
+    count = probabilities.shape[1]
+    names = tuple(map(class_name, given)) or (truth.classes if truth else tuple(map(str, range(count))))
+    if len(set(names)) != count or len(names) != count:
+        raise InputError(f"{name}: has {count} outputs for the classes {', '.join(names)}. Name each with --classes.")
+    if truth and not given:
+        confusion = np.zeros((count, count))
+        np.add.at(confusion, (probabilities.argmax(1), truth.labels[rows]), 1)
+        columns, best = linear_sum_assignment(confusion, maximize=True)
+        if confusion[columns, best].sum() > confusion.trace():
+            order = ",".join(names[index] for index in best)
+            raise InputError(f"{name}: its outputs seem to be in the order {order}. Give the order with --classes.")
+    return names
+
+
+def _require_onnx(name: str) -> None:
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise InputError(f"{name}: ONNX heads need onnx and onnxruntime. Install fomo-shift with its extra `onnx`.")

@@ -1,0 +1,86 @@
+"""The source-only model: embed the source, then train a head on it or take the user's."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from da_core import AnyPath, InputError, Options
+from da_core.classification import Predictions, class_scores
+from da_core.data import Array, Labelled, Unlabelled
+from da_core.errors import NoLabelsError
+from da_core.samples import Samples, read_labelled, read_unlabelled, require_classes
+
+from fomo_shift.heads import fit_logistic, folds
+from fomo_shift.inputs import Slides, features, holds_images, holds_slides, suffixes_at
+from fomo_shift.model import Model
+from fomo_shift.own_head import column_names, load_head
+from fomo_shift.recipes import Recipe
+
+Truth = Labelled[Samples, Array]
+PROBE_ROWS = 2048
+
+
+def read_source(path: AnyPath, head: str | None) -> tuple[Unlabelled[Samples], Truth | None]:
+    """The source, and its labels if it has any and a head is wanted."""
+    suffixes = suffixes_at(path)
+    if head != "none":
+        with suppress(NoLabelsError):
+            truth = read_labelled(path, suffixes)
+            if head is None:
+                require_classes(truth)
+            return truth.inputs, truth
+    return read_unlabelled(path, suffixes), None
+
+
+def bare_model(data: Unlabelled[Samples], recipe: Recipe, options: Options) -> tuple[Model, Array | Slides]:
+    """A model with no head yet, and the source's embeddings."""
+    if recipe.head.pooling == "attention" and not holds_slides(data):
+        raise InputError(f"{data.origin}: attention pooling needs a folder with one tile embedding file a slide.")
+    encoder = recipe.encoder.pinned() if holds_images(data) else None
+    x = features(data, encoder, options.device, None)
+    return Model(recipe, encoder, x.width if isinstance(x, Slides) else x.shape[1], holds_slides(data)), x
+
+
+def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Options) -> Model:
+    """Its score on its own domain comes from cross-validation, by group."""
+    settings, count = model.recipe.head, len(truth.classes)
+    if isinstance(x, Slides) and not model.attends:
+        x = np.stack([tiles.mean(0) for tiles in x])
+
+    def fitted(rows: Array) -> Callable[[Array], Array]:
+        if not isinstance(part := _take(x, rows), Slides):
+            return fit_logistic(part, truth.labels[rows], count, settings)
+        from fomo_shift.attention import fit_attention
+
+        return fit_attention(part, truth.labels[rows], count, settings, options)
+
+    model = replace(model, classes=truth.classes)
+    splits = list(folds(truth.groups, options.seed))
+    if splits:
+        answers = [replace(model, head=fitted(kept)).probabilities(_take(x, held)) for kept, held in splits]
+        model = _scored(model, np.vstack(answers), truth, np.concatenate([held for _, held in splits]))
+    return replace(model, head=fitted(np.arange(len(x))))
+
+
+def with_own_head(model: Model, x: Array | Slides, truth: Truth | None, name: str, classes: Sequence[str]) -> Model:
+    """Its score on the source is as it comes: it may have been trained there."""
+    if model.attends:
+        raise InputError("A head of your own gets each slide's mean. Leave out attention pooling, or use `transform`.")
+    rows = np.unique(np.linspace(0, len(x) - 1, PROBE_ROWS).astype(int))
+    probe = _take(x, rows)
+    probe = np.stack([tiles.mean(0) for tiles in probe]) if isinstance(probe, Slides) else probe
+    head = load_head(name).calibrated(probe)
+    probabilities = head(probe)
+    model = replace(model, head=head, classes=column_names(name, probabilities, classes, truth, rows))
+    return _scored(model, probabilities, truth, rows) if truth else model
+
+
+def _scored(model: Model, probabilities: Array, truth: Truth, rows: Array) -> Model:
+    part = replace(truth, labels=truth.labels[rows], groups=truth.groups[rows])
+    scores = class_scores(Predictions.most_probable([], model.classes, probabilities), part)
+    return replace(model, source_scores={name: value for name, value in scores.metrics.items() if np.isfinite(value)})
+
+
+def _take(x: Array | Slides, rows: Array) -> Array | Slides:
+    return Slides([x.files[row] for row in rows], x.width) if isinstance(x, Slides) else x[rows]
