@@ -31,4 +31,4 @@ class Store:
     @property
     def is_local(self) -> bool:
         """Whether what is logged stays on this machine. A server on loopback may be a tunnel, so it does not count."""
-        return urlsplit(self.uri).scheme in ("sqlite", "file", "")
+        return not self.is_server and urlsplit(self.uri).scheme in ("sqlite", "file", "")

@@ -34,7 +34,11 @@ def _content(part: object) -> object:
         case Path():
             return file_digest(part)
         case np.ndarray():
-            return str(part.dtype), part.shape, hashlib.sha256(np.ascontiguousarray(part).view(np.uint8)).hexdigest()
+            return (
+                str(part.dtype),
+                part.shape,
+                hashlib.sha256(np.ascontiguousarray(part).view(np.uint8).data).hexdigest(),
+            )
         case BaseModel():
             return part.model_dump(mode="json")
     raise TypeError(f"cannot fingerprint {type(part).__name__}")

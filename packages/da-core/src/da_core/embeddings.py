@@ -154,10 +154,7 @@ def _read_csv(path: Path) -> "pd.DataFrame":
     filled = [sum(map(bool, row)) for row in top]
     start = next(index for index, count in enumerate(filled) if count > max(filled) / 2)  # below any title
     header = top[start]
-    counts_columns = (
-        header[-3:] == [str(int(header[-1]) + step) for step in (-2, -1, 0)] if header[-1].isdecimal() else False
-    )
-    has_header = counts_columns or not _has_numbers(header)
+    has_header = _is_header(header)
     if has_header and header[0] == "" and tables.column(header, tables.ID_COLUMNS) is None:
         header[0] = "id"  # pandas and R write the index under an empty heading
     names = header if has_header else [str(index) for index in range(len(header))]
@@ -177,6 +174,13 @@ def _read_csv(path: Path) -> "pd.DataFrame":
     if frame.shape[1] != len(names):
         raise InputError(f"{path}: the header has {len(names)} cells and the rows have {frame.shape[1]}. Match them.")
     return frame.set_axis(names, axis=1).loc[:, [name != "" for name in names]]
+
+
+def _is_header(row: list[str]) -> bool:
+    """pandas heads the columns of a bare array with 0, 1, 2 and so on."""
+    numbers = [cell for cell in row if tables.is_number(cell)]
+    counts = len(numbers) > 1 and any(numbers == [str(first + n) for n in range(len(numbers))] for first in (0, 1))
+    return counts or not _has_numbers(row) or any(map(_is_metadata, row))
 
 
 def _has_numbers(row: list[str]) -> bool:

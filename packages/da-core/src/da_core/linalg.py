@@ -1,10 +1,14 @@
 """Geometry of embeddings: class means, whitening, principal directions and neighbours."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 
 from da_core.data import Array
 from da_core.rows import chunks
+
+GRAPH_BLOCK = 8192
 
 
 def power(matrix: Array, exponent: float) -> Array:
@@ -56,13 +60,20 @@ def nearest(queries: Array, rows: Array, count: int) -> Array:
     return found
 
 
-def neighbour_graph(x: Array, count: int) -> sparse.csr_array:
-    """Rows × rows weights that average each row with its `count` nearest, and with those that chose it."""
-    found = nearest(x, x, count + 1)
-    weights = np.ones(found.size, dtype=np.float32)
-    links = sparse.csr_array((weights, found.ravel(), np.arange(len(x) + 1) * found.shape[1]), shape=(len(x), len(x)))
+def neighbour_graph(x: Array, count: int, *, loops: bool = True) -> sparse.csr_array:
+    """Rows × rows weights that average over each row's `count` nearest, those that chose it and, with `loops`, itself.
+
+    Past `GRAPH_BLOCK` rows, neighbours are sought within random blocks of that size, so that time grows linearly.
+    """
+    blocks = np.array_split(np.random.default_rng(0).permutation(len(x)), math.ceil(len(x) / GRAPH_BLOCK))
+    found = np.empty((len(x), min(count + 1, len(x))), dtype=np.int64)
+    for block in blocks:
+        found[block] = block[nearest(x[block], x[block], count + 1)]
+    origins = np.repeat(np.arange(len(x)), found.shape[1])
+    weights = (loops | (origins != found.ravel())).astype(np.float32)
+    links = sparse.csr_array((weights, (origins, found.ravel())), shape=(len(x), len(x)))
     links = links + links.T
-    return sparse.csr_array(links / links.sum(1)[:, None])
+    return sparse.csr_array(links / np.maximum(links.sum(1), 1)[:, None])
 
 
 def propagate(graph: sparse.csr_array, values: Array, reach: float = 0.8, rounds: int = 10) -> Array:

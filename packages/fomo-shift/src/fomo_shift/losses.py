@@ -31,7 +31,7 @@ def mmd2(distances: Distances, bandwidths: Tensor) -> Tensor:
 
 def bandwidth_grid(distances: Distances) -> Tensor:
     """The median distance between pooled rows, times 2^j for j = −3 … 3."""
-    pairs = [part[tuple(torch.triu_indices(*part.shape, 1, device=part.device))] for part in distances[:2]]
+    pairs = [part[tuple(torch.triu_indices(len(part), len(part), 1, device=part.device))] for part in distances[:2]]
     median = torch.cat([*pairs, distances.between.flatten()]).detach().median().sqrt().clamp(min=1e-6)
     return median * 2.0 ** torch.arange(-3, 4, device=median.device)
 

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+from da_bench.commands import main
+from da_bench.datasets import Request, builder
+from da_bench.methods import method_names
+from da_bench.store import Store
+from da_bench.suite import embedded_suites, load_suite
+from da_core.samples import read_labelled
+
+# MLflow's own dependencies warn about each other.
+pytestmark = pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")
+
+SUITE = """
+[[benchmarks]]
+dataset = "blobs"
+layout = "classes"
+path = "blobs"
+tasks = [["home", "away"]]
+method = "fomo-shift"
+recipes = ["misspelt", "paper"]
+recipe_settings.paper.adapter = { steps = 60, batch = 32, learning_rate = 0.02 }
+seeds = [3]
+"""
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    (tmp_path / "blobs").mkdir()
+    y, random = np.arange(120) % 2, np.random.default_rng(0)
+    for name, offset in (("home", 0), ("away", 2)):
+        x = random.normal(size=(120, 8)) + 2 * y[:, None] + offset
+        np.savez(tmp_path / "blobs" / name, x=x, y=y, group=np.arange(120) // 4)
+    return tmp_path / "blobs"
+
+
+def test_each_run_is_logged_and_a_failure_stops_no_other(blobs, tmp_path, monkeypatch, capsys):
+    from mlflow import MlflowClient
+    from mlflow.telemetry import get_telemetry_client
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/chosen.db")
+    (tmp_path / "mine.toml").write_text(SUITE)
+    assert main(["run", "mine.toml", "--data", "."]) == 1
+    assert "da-bench ui" in capsys.readouterr().out
+    assert get_telemetry_client() is None
+
+    client = MlflowClient(f"sqlite:///{tmp_path}/chosen.db")
+    runs = client.search_runs([client.get_experiment_by_name("mine").experiment_id])
+    failed, run = sorted(runs, key=lambda run: run.info.status)
+    assert (failed.info.status, [file.path for file in client.list_artifacts(failed.info.run_id)]) == (
+        "FAILED",
+        ["log.txt"],
+    )
+    tags = {
+        "suite": "mine",
+        "dataset": "blobs",
+        "task": "home→away",
+        "method": "fomo-shift",
+        "recipe": "paper",
+        "seed": "3",
+    }
+    assert (tags | {"verdict": "adapted", "version.numpy": np.__version__}).items() <= run.data.tags.items()
+    assert run.data.params["adapter.steps"] == "60"
+    metrics = run.data.metrics
+    assert 0 < metrics["gain_low"] < metrics["gain"] < metrics["gain_high"]
+    assert metrics["gain"] == pytest.approx(metrics["adapted"] - metrics["source_only"])
+    assert metrics["supervised"] > 95
+    assert min(metrics["wall_seconds"], metrics["peak_memory_mb"]) > 0
+    assert len(client.get_metric_history(run.info.run_id, "curve/adapter/mmd2")) == 60
+    assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html", "report.json"]
+
+
+def test_the_ceiling_never_scores_a_patient_that_it_trained_on(blobs, tmp_path):
+    files = builder("classes")(Request(blobs, "home", "away", {}, tmp_path))
+    folds = [[set(read_labelled(path).groups) for path in pair] for pair in files.supervised]
+    assert not any(trained & held_out for trained, held_out in folds)
+    assert sum(len(held_out) for _, held_out in folds) == 30
+
+
+@pytest.mark.parametrize("name", embedded_suites())
+def test_every_method_is_in_every_embedded_suite(name):
+    benchmarks = load_suite(name).benchmarks
+    assert {item.method for item in benchmarks} == set(method_names())
+    assert all(callable(builder(item.layout)) for item in benchmarks)
+
+
+def test_the_digits_are_whole(tmp_path):
+    files = builder("digits")(Request(tmp_path, "mnist", "optdigits", {}, tmp_path))
+    assert [read_labelled(path).inputs.items.shape for path in (files.source, files.target)] == [(5000, 64), (1797, 64)]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [("run real", "--data"), ("run nonsense", "quick, real"), ("ui", "no runs")]
+)
+def test_mistakes_end_with_status_2_before_a_store_is_made(tmp_path, monkeypatch, capsys, words, cause):
+    monkeypatch.chdir(tmp_path)
+    assert main(words.split()) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("uri", ["https://example.org", "postgresql://db/runs", "databricks"])
+def test_pictures_stay_off_remote_stores(tmp_path, monkeypatch, uri):
+    assert Store(tmp_path).is_local
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert not Store(tmp_path).is_local

@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+
+from da_core import InputError, Options, Report
+from da_core.models import StoredModel, vacant_for_model
+from da_core.report import Section, read_report
+from da_core.settings import Settings, resolve
+
+
+def model(value):
+    return StoredModel("demo", {"classes": ["a"]}, {"w": np.full((2, 3), value).T})
+
+
+def test_a_failed_write_leaves_the_old_model_whole(tmp_path):
+    model(1).save(tmp_path / "m")
+    with pytest.raises(OSError, match="full"), model(2).saving(tmp_path / "m"):
+        raise OSError("disk full")
+    np.testing.assert_array_equal(StoredModel.load(tmp_path / "m", "demo").weights["w"], np.ones((3, 2)))
+    assert [entry.name for entry in tmp_path.iterdir()] == ["m"]
+
+
+def test_replacing_a_model_must_be_asked_for_and_keeps_the_users_files(tmp_path):
+    model(1).save(out := tmp_path / "m", Report("adapted", "Because."))
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        vacant_for_model(out, overwrite=False)
+    model(2).save(vacant_for_model(out, overwrite=True))
+    assert sorted(entry.name for entry in out.iterdir()) == ["model.json", "notes.txt", "weights.safetensors"]
+    assert StoredModel.load(out, "demo").weights["w"].max() == 2
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"format_version": 2}, "Upgrade"), ({"method": "other"}, "of other")])
+def test_foreign_models_are_refused(tmp_path, change, cause):
+    model(1).save(tmp_path / "m")
+    file = tmp_path / "m" / "model.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(InputError, match=cause):
+        StoredModel.load(tmp_path / "m", "demo")
+
+
+def test_users_text_stays_text_in_the_report(tmp_path):
+    text = "<script>alert(1)</script>"
+    Report("unchanged", text, {"p": 0.5}, [Section(text, text, table=[{text: text}])]).write(tmp_path, text)
+    assert "<script>" not in (tmp_path / "report.html").read_text("utf-8")
+    assert read_report(tmp_path) == Report("unchanged", text, {"p": 0.5})
+
+
+class Stage(Settings):
+    steps: int = 1
+    rate: float = 0.1
+
+
+class Recipe(Settings):
+    stage: Stage = Stage()
+
+
+def test_a_config_file_changes_only_what_it_names(tmp_path):
+    recipes, config = {"default": Recipe(stage=Stage(rate=0.5))}, tmp_path / "c.toml"
+    config.write_text("\ufeff[stage]\nsteps = 7\n", "utf-8")
+    assert resolve(recipes, Options(config=config)).stage == Stage(steps=7, rate=0.5)
+    config.write_text("[stage]\nstep = 7\n")
+    with pytest.raises(InputError, match=r"c\.toml: stage\.step: no such setting"):
+        resolve(recipes, Options(config=config))

@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from da_core import InputError, Options
+from da_core.training import DivergedError, Trainer
+
+
+def fit(stop_at=None, seed=0):
+    trainer = Trainer.start(Options(seed=seed, device="cpu"), "a job")
+    trainer.checkpoint_seconds = 0
+    network, visited = torch.nn.Linear(3, 1), []
+    optimiser = torch.optim.Adam(network.parameters(), 0.1)
+
+    def step(index):
+        if index == stop_at:
+            raise KeyboardInterrupt
+        visited.append(index)
+        loss = network(torch.randn(8, 3)).square().mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return {"loss": loss}
+
+    trainer.run("fit", step, 10, [network, optimiser])
+    return network.weight.tolist(), trainer.curves, visited
+
+
+def test_an_interrupted_run_resumes_to_the_same_result():
+    weights, curves, _ = fit()
+    with pytest.raises(KeyboardInterrupt):
+        fit(stop_at=6)
+    other_weights, _, other_steps = fit(seed=1)
+    assert other_weights != weights
+    assert len(other_steps) == 10
+    assert fit() == (weights, curves, [6, 7, 8, 9])
+    assert len(fit()[2]) == 10
+
+
+def test_a_loss_that_is_not_finite_is_an_error():
+    with pytest.raises(DivergedError, match="loss is nan"):
+        Trainer.start(Options()).run("fit", lambda _: {"loss": float("nan")}, 3, [])
+
+
+def test_an_absent_device_is_refused():
+    with pytest.raises(InputError, match="cuda:99"):
+        Trainer.start(Options(device="cuda:99"))

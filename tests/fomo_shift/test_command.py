@@ -1,0 +1,163 @@
+import csv
+import json
+import sys
+
+import h5py
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import helper, numpy_helper
+from sklearn.linear_model import LogisticRegression
+
+from fomo_shift.commands import main
+from fomo_shift.synthetic import FINDINGS, SECOND_SITE, Acquisition, tile, write_tiles
+
+NAMES = np.array(["a", "b", "c", "d"])
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a scratch folder, checks its status, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        assert main(line.split()) == status, capsys.readouterr().err
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def data(tmp_path, make_world):
+    world = make_world(1)
+    (x, y), (target, truth) = world.draw(300), world.draw(300, shifted=True)
+    np.savez(tmp_path / "source.npz", x=x, y=NAMES[y])
+    np.savez(tmp_path / "target.npz", x=target, y=NAMES[truth])
+    return x, y, target, truth
+
+
+def labels_in(path):
+    with path.open(newline="") as file:
+        return {row["id"]: row["label"] for row in csv.DictReader(file)}
+
+
+def test_from_embeddings_to_predictions_and_scores(command, data, tmp_path):
+    command("train --source source.npz --out plain")
+    assert command("adapt --source source.npz --target target.npz --out model").startswith("adapted")
+    command("predict model target.npz --out p.csv")
+    plain, scores = (json.loads(command(f"evaluate {model} target.npz")) for model in ("plain", "model"))
+    said = labels_in(tmp_path / "p.csv")
+    assert scores["accuracy"] == pytest.approx(
+        100 * np.mean([said[str(i)] for i in range(300)] == NAMES[data[3]]), abs=0.01
+    )
+    assert scores["accuracy"] > scores["accuracy_unadapted"] == plain["accuracy"]
+    assert 90 < scores["accuracy_on_source"] <= 100
+    assert "exists" in command("predict model target.npz --out p.csv", 2)
+
+
+def test_a_source_without_labels_serves_transform(command, data, tmp_path):
+    np.save(tmp_path / "bare.npy", data[0])
+    command("adapt --source bare.npy --target target.npz --out model --recipe mean")
+    for name in ("t.npy", "t.npz", "t.h5", "t.pt"):
+        command(f"transform model target.npz --out {name}")
+    with np.load("t.npz") as archive, h5py.File("t.h5") as store:
+        for moved in (np.load("t.npy"), archive["x"], store["x"][()], torch.load("t.pt")):
+            np.testing.assert_allclose(moved, data[2] - data[2].mean(0) + data[0].mean(0), atol=1e-4)
+    assert "no head" in command("predict model target.npz --out p.csv", 2)
+
+
+def save_onnx(path, weights, bias):
+    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, None]) for name in ("x", "logits")]
+    arrays = [numpy_helper.from_array(array.astype("f4"), name) for name, array in (("w", weights), ("b", bias))]
+    graph = helper.make_graph(
+        [helper.make_node("Gemm", ["x", "w", "b"], ["logits"], transB=1)], "head", ports[:1], ports[1:], arrays
+    )
+    onnx.save(helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def test_the_users_own_head_as_onnx_or_function(command, data, tmp_path, monkeypatch):
+    head = LogisticRegression().fit(*data[:2])
+    save_onnx("head.onnx", head.coef_[::-1], head.intercept_[::-1])
+    adapt = "adapt --source source.npz --target target.npz"
+    assert "order d,c,b,a" in command(f"{adapt} --out m1 --head head.onnx", 2)
+    command(f"{adapt} --out m1 --head head.onnx --classes d,c,b,a")
+    (tmp_path / "head.onnx").unlink()
+    command("predict m1 target.npz --out p1.csv")
+
+    (tmp_path / "my_head.py").write_text(f"logits = lambda x: x @ {head.coef_.T.tolist()} + {head.intercept_.tolist()}")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    command(f"{adapt} --out m2 --head my_head:logits")
+    del sys.modules["my_head"]
+    assert "--head" in command("predict m2 target.npz --out p2.csv", 2)
+    assert "my_head" not in sys.modules
+    command("predict m2 target.npz --out p2.csv --head my_head:logits")
+    assert labels_in(tmp_path / "p1.csv") == labels_in(tmp_path / "p2.csv")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path, x: np.savez(path, x=np.where(x > 5, np.nan, x)), "NaN"),
+        (lambda path, x: np.savez(path, x=x[:, :7]), "7 columns"),
+        (lambda path, x: path.write_bytes(path.read_bytes()[:999]), "cannot be read"),
+        (lambda path, x: path.unlink() or path.mkdir(), "holds no file"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(command, data, tmp_path, spoil, cause):
+    spoil(tmp_path / "target.npz", data[2])
+    message = command("adapt --source source.npz --target target.npz --out model", 2)
+    assert "target.npz" in message
+    assert cause in message
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["source.npz", "target.npz"]
+
+
+def test_from_images(command, tmp_path, tiny_encoder):
+    write_tiles(tmp_path / "lab", 40, Acquisition(), 0, 32)
+    write_tiles(tmp_path / "clinic", 40, SECOND_SITE, 1, 32)
+    (tmp_path / "c.toml").write_text("encoder.size = 32")
+    assert command(f"adapt --source lab --target clinic --out m --encoder {tiny_encoder} --config c.toml").startswith(
+        "adapted"
+    )
+    command("predict m clinic --out p.csv")
+    said = labels_in(tmp_path / "p.csv")
+    assert set(said) == {file.relative_to(tmp_path / "clinic").as_posix() for file in tmp_path.glob("clinic/*/*")}
+    assert set(said.values()) <= set(FINDINGS)
+
+
+def write_slides(folder, offset, random):
+    """A tumour slide differs from a normal one in a fifth of its tiles."""
+    for index in range(40):
+        tiles, home = (
+            random.normal(size=(30 + index, 16)).astype("f4") + offset,
+            folder / ("normal", "tumour")[index % 2],
+        )
+        tiles[: len(tiles) // 5, 0] += 8 * (index % 2)
+        home.mkdir(parents=True, exist_ok=True)
+        if index % 4 < 2:
+            torch.save(torch.tensor(tiles), home / f"{index}.pt")
+        else:
+            with h5py.File(home / f"{index}.h5", "w") as store:
+                store["features"], store["coords"] = tiles, np.full((len(tiles), 2), index)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "attention"])
+def test_slides_are_corrected_tile_by_tile_and_then_pooled(command, tmp_path, pooling):
+    random = np.random.default_rng(0)
+    write_slides(tmp_path / "lab", 0, random)
+    write_slides(tmp_path / "clinic", np.r_[6, np.full(15, 2)].astype("f4"), random)
+    (tmp_path / "c.toml").write_text(f"head = {{ pooling = '{pooling}', epochs = 5 }}")
+    command("adapt --source lab --target clinic --out m --config c.toml")
+    scores = json.loads(command("evaluate m clinic"))
+    assert scores["accuracy"] > 85 > scores["accuracy_unadapted"]
+    command("transform m clinic --out moved")
+    with h5py.File("moved/normal/2.h5") as store:
+        assert abs(store["features"][()].mean()) < 0.5
+        assert (store["coords"][()] == 2).all()
+
+
+@pytest.mark.parametrize("knob", [{"hue": 0.1}, {"saturation": 0.5}, {"gamma": 2}, {"border": 3}, {"noise": 9}])
+def test_the_synthetic_world_is_seeded_and_every_knob_shows(knob):
+    plain = tile("regression", Acquisition(), 0)
+    assert plain == tile("regression", Acquisition(), 0) != tile("regression", Acquisition(**knob), 0)
