@@ -54,8 +54,15 @@ def fomo_shift_case(folder, request):
     return Case(source, targets, settings, {"default": {}, "paper": {"adapter": {"steps": 5, "batch": 8}}})
 
 
+def noisy_unida_case(folder, request):
+    case = fomo_shift_case(folder, request)
+    case.recipes["paper"] = {"divergence": {"steps": 2, "warm_up": 0, "batch": 4}}
+    return case
+
+
 CASES = {
     "fomo-shift": fomo_shift_case,
+    "noisy-unida": noisy_unida_case,
 }
 
 

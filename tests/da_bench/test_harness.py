@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from da_bench.commands import main
 from da_bench.datasets import Request, builder
 from da_bench.methods import method_names

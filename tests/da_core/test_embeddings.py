@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import scipy.io
 import torch
-
 from da_core import InputError
 from da_core.samples import read_labelled, read_unlabelled
 

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
-from torchvision.transforms import v2
-
 from da_core import InputError, images
 from da_core.frozen import Encoder
 from da_core.images import open_image
+from PIL import Image
+from torchvision.transforms import v2
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 11
 

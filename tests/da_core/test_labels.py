@@ -1,6 +1,5 @@
 import pandas as pd
 import pytest
-
 from da_core import InputError
 from da_core.errors import NoLabelsError
 from da_core.samples import read_labelled, read_unlabelled

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-
 from da_core import InputError, Options, Report
 from da_core.models import StoredModel, vacant_for_model
 from da_core.report import Section, read_report

@@ -2,17 +2,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
-from sklearn import metrics
-from sklearn.neighbors import NearestNeighbors
-
 from da_core import InputError, Scores
 from da_core.bootstrap import gain_interval
 from da_core.classification import Predictions, class_scores
 from da_core.data import Unlabelled, with_classes
 from da_core.linalg import nearest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn import metrics
+from sklearn.neighbors import NearestNeighbors
 
 
 def labelled(names):
@@ -23,7 +22,7 @@ def labelled(names):
 def test_scores_equal_scikit_learns_whatever_the_order_of_columns(seed):
     random = np.random.default_rng(seed)
     names, probabilities = [*"abc", *random.choice(list("abc"), 30)], random.dirichlet(np.ones(3), 33)
-    predictions = Predictions.most_probable(names, "c b a".split(), probabilities)
+    predictions = Predictions.most_probable(names, ["c", "b", "a"], probabilities)
     assert class_scores(predictions, labelled(names)).metrics == pytest.approx(
         {
             "accuracy": 100 * metrics.accuracy_score(names, predictions.labels),

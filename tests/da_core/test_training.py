@@ -1,6 +1,5 @@
 import pytest
 import torch
-
 from da_core import InputError, Options
 from da_core.training import DivergedError, Trainer
 

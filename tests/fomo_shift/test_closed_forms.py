@@ -2,13 +2,12 @@ import numpy as np
 import ot
 import pytest
 import skada
-from hypothesis import given
-from hypothesis import strategies as st
-from sklearn.covariance import oas
-
 from fomo_shift import FomoShift
 from fomo_shift.moments import covariance
 from fomo_shift.recipes import Moments
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.covariance import oas
 
 FORMS = ["mean", "per-coordinate", "coral", "monge"]
 random = np.random.default_rng(0)

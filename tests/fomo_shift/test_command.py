@@ -7,11 +7,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx import helper, numpy_helper
-from sklearn.linear_model import LogisticRegression
-
 from fomo_shift.commands import main
 from fomo_shift.synthetic import FINDINGS, SECOND_SITE, Acquisition, tile, write_tiles
+from onnx import helper, numpy_helper
+from sklearn.linear_model import LogisticRegression
 
 NAMES = np.array(["a", "b", "c", "d"])
 

@@ -3,13 +3,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from fomo_shift import FomoShift, InputError
+from fomo_shift.evidence import closest_mix
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-
-from fomo_shift import FomoShift, InputError
-from fomo_shift.evidence import closest_mix
 
 SKEWED = [0.85, 0.05, 0.05, 0.05]
 
@@ -76,7 +75,8 @@ def test_it_is_a_small_row_wise_scikit_learn_transformer(make_world):
     pipeline = make_pipeline(clone(FomoShift())).fit(target, fomoshift__reference=x, fomoshift__head=head)
     assert pickle.dumps((x, target, head)) == untouched
     assert pipeline[0].evidence_["correction"] == "class-shift"
-    assert len(stored := pickle.dumps(pipeline)) < x.nbytes / 10
+    stored = pickle.dumps(pipeline)
+    assert len(stored) < x.nbytes / 10
     np.testing.assert_allclose(pickle.loads(stored).transform(target[7:8]), pipeline.transform(target)[7:8], atol=1e-4)
     with pytest.raises(InputError, match="39 columns"):
         pipeline.transform(target[:, 1:])

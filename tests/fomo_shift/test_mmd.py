@@ -3,11 +3,10 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import pdist
-
 from fomo_shift import FomoShift
 from fomo_shift.losses import Distances, mmd2, sharpest_bandwidth
 from fomo_shift.networks import LinearAdapter, LowRankAdapter, MlpAdapter
+from scipy.spatial.distance import pdist
 
 
 def plain_mmd2(x, y, sigma):

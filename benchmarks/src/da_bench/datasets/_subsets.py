@@ -26,18 +26,23 @@ def write_subset(data: Labelled[Samples, Array], rows: Array, out: Path, names: 
     return out
 
 
-def transductive(source: Path, target: Path, scratch: Path) -> TaskFiles:
-    """Adapt on the whole target and score on it. The ceiling is cross-validated there, by group."""
-    data = read_labelled(target)
+def fold_of(data: Labelled[Samples, Array]) -> Array:
+    """Each sample's fold. A group is never split."""
     groups, first, owner = np.unique(data.groups, return_index=True, return_inverse=True)
     # Dealt class by class, so that every fold gets its share of each.
     order = np.lexsort((np.random.default_rng(0).random(len(groups)), data.labels[first]))
-    fold = np.argsort(order)[owner] % FOLDS
+    return np.argsort(order)[owner] % FOLDS
+
+
+def transductive(source: Path, target: Path, scratch: Path) -> TaskFiles:
+    """Adapt on the whole target and score on it. The ceiling is cross-validated there, by group."""
+    data = read_labelled(target)
+    fold = fold_of(data)
     pairs = [
         (
             write_subset(data, np.flatnonzero(fold != index), scratch / f"train-{index}"),
             write_subset(data, np.flatnonzero(fold == index), scratch / f"held-out-{index}"),
         )
-        for index in range(FOLDS)
+        for index in np.unique(fold)
     ]
     return TaskFiles(source, target, target, pairs)

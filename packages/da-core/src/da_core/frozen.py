@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from da_core.cache import cache_dir, file_digest, fingerprint
 from da_core.data import Array
 from da_core.errors import InputError
 from da_core.images import square_image
+from da_core.method import Options
 from da_core.progress import progress
-from da_core.settings import Settings
+from da_core.settings import Settings, merged
 
 # Part of every cache key: raise it when decoding or cropping changes.
 PREPROCESSING = 1
@@ -91,3 +93,8 @@ class Encoder(Settings):
                 with torch.inference_mode(), autocast(device):
                     rows = torch.cat([network(normalised(network, part.to(device))) for part in pixels.split(batch)])
                 yield rows.float().numpy(force=True)
+
+
+def with_encoder(options: Options, name: str | None) -> Options:
+    """`options` with the name that `--encoder` gave, if any, among its settings."""
+    return replace(options, settings=merged(options.settings, {"encoder": {"name": name}})) if name else options

@@ -8,6 +8,7 @@ import numpy as np
 from da_core import AnyPath, InputError, Options
 from da_core.classification import class_scores
 from da_core.data import Array, Unlabelled
+from da_core.frozen import with_encoder
 from da_core.models import vacant_for_model
 from da_core.outputs import vacant
 from da_core.report import Report
@@ -20,13 +21,13 @@ from fomo_shift.exports import check_suffix, export
 from fomo_shift.inputs import TILE_SUFFIXES, Slides, suffixes_at
 from fomo_shift.maps import Identity
 from fomo_shift.model import Model
-from fomo_shift.recipes import RECIPES, Guarded, Recipe
+from fomo_shift.recipes import RECIPES, Guarded
 from fomo_shift.source import bare_model, read_source, with_own_head, with_trained_head
 from fomo_shift.survey import take_survey
 
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
-    out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
+    out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
     require_classes(truth := read_labelled(source, suffixes_at(source)))
     with_trained_head(*bare_model(truth.inputs, recipe, options), truth, options).save(out)
 
@@ -42,7 +43,7 @@ def adapt(
 ) -> Report:
     from fomo_shift.reporting import build_report
 
-    out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
+    out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
     if classes and head in (None, "none"):
         raise InputError("--classes names the outputs of a head of your own. Add --head, or leave it out.")
     (home, truth), away = read_source(source, head), in_content_order(read_unlabelled(target, suffixes_at(target)))
@@ -81,15 +82,6 @@ def evaluate(folder: AnyPath, path: AnyPath, head: str | None, options: Options)
         before = class_scores(replace(model, correction=Identity()).predict(truth.inputs, x), truth)
         metrics |= {f"{name}_unadapted": value for name, value in before.metrics.items()}
     return replace(scores, metrics=metrics | {f"{name}_on_source": v for name, v in model.source_scores.items()})
-
-
-def _recipe(encoder: str | None, options: Options) -> Recipe:
-    recipe = resolve(RECIPES, options)
-    return (
-        recipe.model_copy(update={"encoder": recipe.encoder.model_copy(update={"name": encoder})})
-        if encoder
-        else recipe
-    )
 
 
 def _read_for(model: Model, path: AnyPath) -> Unlabelled[Samples]:

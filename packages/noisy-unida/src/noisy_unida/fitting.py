@@ -1,0 +1,70 @@
+"""A recipe's stages in order: clean the labels, train the heads, match the prototypes."""
+
+from dataclasses import dataclass, replace
+
+from da_core import InputError, Options
+from da_core.data import Array, Labelled, Unlabelled
+from da_core.linalg import one_hot
+from da_core.report import Curves
+from da_core.samples import Samples, embedded, require_classes
+
+from noisy_unida.cleaning import Cleaned, clean
+from noisy_unida.matching import Match, match, source_prototypes
+from noisy_unida.metrics import UNKNOWN
+from noisy_unida.model import Judgement, Model
+from noisy_unida.recipes import Matching, Recipe
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """How the model sees the target and, if its heads decide, the source."""
+
+    match: Match
+    target: Judgement
+    source: Judgement | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    cleaned: Cleaned
+    curves: Curves
+    outlook: Outlook | None
+
+
+def fit(
+    source: Labelled[Samples, Array], target: Unlabelled[Samples] | None, recipe: Recipe, options: Options
+) -> Fitted:
+    """The source-only model or, given a target, the adapted one."""
+    require_classes(source)
+    if UNKNOWN in source.classes:
+        raise InputError(f"{source.inputs.origin}: has a class called {UNKNOWN}, our label for new classes. Rename it.")
+    count, device = len(source.classes), options.device
+    encoder = recipe.encoder.pinned() if isinstance(source.inputs.items, list) else None
+    frozen = embedded(source.inputs, encoder, device)
+    model = Model(recipe, source.classes, encoder, frozen.shape[1])
+    home, away = source.inputs.items if model.finetunes else frozen, model.inputs(target, device) if target else None
+
+    cleaned, curves = clean(frozen, source.labels, count), Curves()
+    given = one_hot(source.labels, count)
+    # A trace of the given labels keeps a prototype for a class that cleaning has emptied.
+    membership = 0.999 * cleaned.posterior + 0.001 * given if recipe.relabel else given
+    if settings := recipe.divergence:
+        from noisy_unida.learner import learn
+
+        estimate = 0 if recipe.relabel else cleaned.noise_rate
+        rate = estimate if settings.noise_rate is None else settings.noise_rate
+        tuned = encoder if model.finetunes else None
+        learner, curves = learn(home, membership.argmax(1), count, away, rate, settings, tuned, options)
+        model = replace(model, learner=learner)
+
+    x = model.features(home, device)
+    if away is None:
+        prototypes = source_prototypes(x, membership) if recipe.matching else None
+        return Fitted(replace(model, prototypes=prototypes), cleaned, curves, None)
+    y = model.features(away, device)
+    matched = match(x, membership, y, recipe.matching or Matching(), options.seed)
+    model = replace(model, prototypes=matched.prototypes if recipe.matching else None)
+    return Fitted(
+        model, cleaned, curves, Outlook(matched, model.judge(y), None if model.prototypes else model.judge(x))
+    )

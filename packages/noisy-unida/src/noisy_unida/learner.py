@@ -1,0 +1,92 @@
+"""The two-headed network as a part of a model: trained, run and stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from da_core import Options
+from da_core.data import Array
+from da_core.devices import pick_device
+from da_core.frozen import Encoder
+from da_core.progress import progress
+from da_core.report import Curves
+from da_core.samples import Samples
+from da_core.training import Trainer
+
+from noisy_unida.batches import load_batch
+from noisy_unida.divergence import Updates, boundary, optimise
+from noisy_unida.losses import cross_divergence
+from noisy_unida.networks import PixelFeatures, RowFeatures, TwoHeads
+from noisy_unida.recipes import Divergence
+from noisy_unida.space import projection
+
+
+@dataclass(frozen=True)
+class Learner:
+    """`encoder` is the one inside the network, if it takes pixels. If not `adapted`, it rejects by confidence."""
+
+    network: TwoHeads
+    settings: Divergence
+    encoder: Encoder | None
+    adapted: bool
+
+    def features(self, samples: Samples, device_name: str) -> Array:
+        device = pick_device(device_name)
+        size, batch = (self.encoder.size, 8 if device.type == "cpu" else 128) if self.encoder else (0, 4096)
+        self.network.to(device).eval()
+        with torch.no_grad():
+            batches = progress(torch.arange(len(samples)).split(batch), "Features")
+            found = [self.network.features(load_batch(samples, rows, size).to(device)).cpu() for rows in batches]
+        self.network.cpu()
+        return torch.cat(found).numpy()
+
+    def judge(self, features: Array) -> tuple[Array, Array]:
+        """The first head's probabilities, and how far each sample lies past the threshold of "unknown"."""
+        with torch.no_grad():
+            log_p = self.network.heads(torch.from_numpy(features))
+        probabilities = log_p[0].exp().numpy()
+        if not self.adapted:
+            return probabilities, self.settings.confidence - probabilities.max(1)
+        return probabilities, cross_divergence(log_p).numpy() - self.threshold
+
+    @property
+    def threshold(self) -> float:
+        return boundary(self.settings, self.network.heads.weight.shape[1])[0]
+
+    @classmethod
+    def restore(
+        cls, arrays: Mapping[str, Array], settings: Divergence, encoder: Encoder | None, adapted: bool
+    ) -> "Learner":
+        state = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        features = (
+            PixelFeatures(encoder, pretrained=False)
+            if encoder
+            else RowFeatures(state["features.centre"], state["features.basis"], settings.hidden)
+        )
+        network = TwoHeads(features, state["heads.weight"].shape[1])
+        network.load_state_dict(state)
+        return cls(network, settings, encoder, adapted)
+
+
+def learn(
+    source: Samples,
+    labels: Array,
+    classes: int,
+    target: Samples | None,
+    noise_rate: float,
+    settings: Divergence,
+    encoder: Encoder | None,
+    options: Options,
+) -> tuple[Learner, Curves]:
+    """The samples are image files if there is an `encoder` to fine-tune, and otherwise embeddings."""
+    trainer = Trainer.start(options, source, labels, target, noise_rate, settings, encoder)
+    features: PixelFeatures | RowFeatures
+    if encoder:
+        features = PixelFeatures(encoder, pretrained=True)
+    else:
+        centre, basis = projection(np.asarray(source), None if target is None else np.asarray(target))
+        features = RowFeatures(torch.from_numpy(centre), torch.from_numpy(basis), settings.hidden)
+    network = TwoHeads(features, classes).to(trainer.device)
+    optimise(Updates(network, settings, noise_rate), source, labels, target, encoder.size if encoder else 0, trainer)
+    return Learner(network.cpu(), settings, encoder, target is not None), trainer.curves

@@ -1,0 +1,110 @@
+"""An encoder, perhaps a two-headed network, perhaps prototypes, and their model folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from da_core import AnyPath, InputError
+from da_core.classification import Predictions
+from da_core.data import Array, Unlabelled
+from da_core.errors import reading
+from da_core.frozen import Encoder
+from da_core.models import StoredModel, prefixed, under
+from da_core.samples import Samples, embedded, require_width
+
+from noisy_unida.metrics import UNKNOWN
+from noisy_unida.prototypes import Prototypes
+from noisy_unida.recipes import Recipe
+
+if TYPE_CHECKING:
+    from noisy_unida.learner import Learner
+
+METHOD = "noisy-unida"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """For each sample: its features, a score a class, and how far it lies past the threshold of "unknown"."""
+
+    features: Array
+    scores: Array
+    strangeness: Array
+
+    @property
+    def unknown(self) -> Array:
+        return self.strangeness > 0
+
+
+@dataclass(frozen=True)
+class Model:
+    """`encoder` is None when the source was embeddings. Without `prototypes`, the learner's heads decide."""
+
+    recipe: Recipe
+    classes: tuple[str, ...]
+    encoder: Encoder | None
+    width: int
+    learner: "Learner | None" = None
+    prototypes: Prototypes | None = None
+
+    @property
+    def finetunes(self) -> bool:
+        return bool(self.encoder and self.recipe.divergence and self.recipe.divergence.finetune)
+
+    def inputs(self, data: Unlabelled[Samples], device: str) -> Samples:
+        """Image files for a network that is fine-tuned; otherwise embeddings."""
+        if not self.finetunes:
+            return require_width(embedded(data, self.encoder, device), self.width, data.origin)
+        if not isinstance(data.items, list):
+            raise InputError(f"{data.origin}: holds embeddings, but this model fine-tunes its encoder. Give images.")
+        return data.items
+
+    def features(self, inputs: Samples, device: str) -> Array:
+        return self.learner.features(inputs, device) if self.learner else np.asanyarray(inputs)
+
+    def judge(self, features: Array) -> Judgement:
+        if self.prototypes:
+            placed = self.prototypes.place(features)
+            return Judgement(placed, *self.prototypes.judge(placed))
+        assert self.learner  # a recipe has one or the other
+        return Judgement(features, *self.learner.judge(features))
+
+    def predictions(self, ids: Sequence[str], judgement: Judgement) -> Predictions:
+        labels = np.where(judgement.unknown, UNKNOWN, np.array(self.classes)[judgement.scores.argmax(1)])
+        return Predictions(
+            ids, labels, (*self.classes, UNKNOWN), np.column_stack([judgement.scores, judgement.strangeness])
+        )
+
+    def predict(self, data: Unlabelled[Samples], device: str) -> Predictions:
+        return self.predictions(data.ids, self.judge(self.features(self.inputs(data, device), device)))
+
+    def stored(self) -> StoredModel:
+        details = {
+            "classes": self.classes,
+            "encoder": self.encoder and self.encoder.model_dump(),
+            "width": self.width,
+            "heads_met_target": bool(self.learner and self.learner.adapted),
+            "settings": self.recipe.model_dump(exclude={"encoder"}),
+        }
+        weights = prefixed("network", self.learner.network.state_dict()) if self.learner else {}
+        return StoredModel(
+            METHOD, details, weights | prefixed("prototypes", vars(self.prototypes) if self.prototypes else {})
+        )
+
+    @classmethod
+    def load(cls, folder: AnyPath) -> "Model":
+        stored = StoredModel.load(folder, METHOD)
+        with reading(Path(folder), "a model", "Restore it from a copy."):
+            details, learner = stored.details, None
+            recipe = Recipe.model_validate(details["settings"])
+            encoder = details["encoder"] and Encoder.model_validate(details["encoder"])
+            if settings := recipe.divergence:
+                from noisy_unida.learner import Learner
+
+                arrays = under("network", stored.weights)
+                learner = Learner.restore(
+                    arrays, settings, encoder if settings.finetune else None, details["heads_met_target"]
+                )
+            prototypes = Prototypes(**under("prototypes", stored.weights)) if recipe.matching else None
+            return cls(recipe, tuple(details["classes"]), encoder, details["width"], learner, prototypes)

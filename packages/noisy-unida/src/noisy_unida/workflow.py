@@ -1,0 +1,47 @@
+"""What the verbs do, from the user's files to the files that they get."""
+
+from da_core import AnyPath, Options, Report, Scores
+from da_core.frozen import with_encoder
+from da_core.models import vacant_for_model
+from da_core.outputs import vacant
+from da_core.samples import in_content_order, read_labelled, read_unlabelled
+from da_core.settings import resolve
+
+from noisy_unida.findings import unknown_groups, write_label_findings, write_unknown
+from noisy_unida.fitting import fit
+from noisy_unida.metrics import open_set_scores
+from noisy_unida.model import Model
+from noisy_unida.recipes import RECIPES
+
+
+def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
+    out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
+    fitted = fit(home := read_labelled(source), None, recipe, options)
+    with fitted.model.stored().saving(out) as folder:
+        write_label_findings(folder, home, fitted.cleaned)
+    (out / "unknown.csv").unlink(missing_ok=True)  # it would describe a model that this one replaced
+
+
+def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> Report:
+    from noisy_unida.reporting import build_report
+
+    out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
+    home, away = read_labelled(source), in_content_order(read_unlabelled(target))
+    fitted = fit(home, away, recipe, options)
+    assert fitted.outlook  # there was a target
+    groups = unknown_groups(fitted.outlook.target)
+    report = build_report(home, away, fitted, fitted.outlook, groups)
+    with fitted.model.stored().saving(out, report) as folder:
+        write_label_findings(folder, home, fitted.cleaned)
+        write_unknown(folder, away.ids, groups)
+    return report
+
+
+def predict(model: AnyPath, data: AnyPath, out: AnyPath, options: Options) -> None:
+    out = vacant(out, options.overwrite)
+    Model.load(model).predict(read_unlabelled(data), options.device).write(out)
+
+
+def evaluate(model: AnyPath, data: AnyPath, options: Options) -> Scores:
+    loaded, truth = Model.load(model), read_labelled(data)
+    return open_set_scores(loaded.predict(truth.inputs, options.device), truth)

@@ -1,0 +1,149 @@
+import csv
+from pathlib import Path
+
+import noisy_unida
+import numpy as np
+import pytest
+from da_core.classification import Predictions
+from da_core.data import Unlabelled, with_classes
+from fomo_shift.synthetic import SECOND_SITE, Acquisition, write_tiles
+from noisy_unida import InputError, Options
+from noisy_unida.cleaning import clean
+from noisy_unida.commands import main
+from noisy_unida.metrics import open_set_scores
+from noisy_unida.protocol import SPLITS, corrupt
+
+MEANS, SITE = np.split(np.random.default_rng(0).normal(size=(13, 200)), [12])
+
+
+def blobs(classes, rows, seed, shift=0):
+    y = np.repeat(list(classes), rows)
+    return (MEANS[y] + np.random.default_rng(seed).normal(size=(len(y), 200)) + shift * SITE).astype("f4"), y
+
+
+def task(folder, source_classes, target_classes, noise="S20", rows=40, shift=1):
+    x, y = blobs(range(source_classes), 60, 1)
+    np.savez(folder / "source.npz", x=x, y=corrupt(y, source_classes, noise, 0))
+    np.savez(folder / "target.npz", **dict(zip("xy", blobs(target_classes, rows, 2, shift), strict=True)))
+    return folder / "source.npz", folder / "target.npz", folder / "model"
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("noise", ["S0", "P20", "S45", "P45"])
+def test_cleaning_recovers_the_labels_the_rate_and_the_transitions(noise):
+    x, y = blobs(range(8), 80, 1)
+    cleaned = clean(x, given := corrupt(y, 8, noise, 0), 8)
+    assert np.mean(cleaned.posterior.argmax(1) == y) > 0.98
+    assert cleaned.noise_rate == pytest.approx(np.mean(given != y), abs=0.02)
+    np.testing.assert_allclose(
+        cleaned.transition, [np.bincount(given[y == k], minlength=8) / 80 for k in range(8)], atol=0.04
+    )
+
+
+def test_a_class_whose_commonest_label_is_wrong_keeps_its_name():
+    x, y = blobs(range(6), 50, 1)
+    flipped = np.arange(300) % 50 < np.where(y == 2, 32, 15)
+    assert np.mean(clean(x, (y + flipped) % 6, 6).posterior.argmax(1) == y) > 0.98
+
+
+def test_a_rare_class_with_clean_labels_is_not_cleaned_away():
+    x, y = blobs(range(4), [300, 300, 30, 4], 1)
+    assert len(clean(x, y, 4).suspects) == 0
+
+
+@pytest.mark.parametrize(
+    ("source_classes", "target_classes"),
+    [(8, [0, 1, 2, 3, 8, 9, 10]), (8, range(8)), (8, [0, 1, 2]), (8, [5]), (3, [0, 1, 8]), (2, [0, 1, 8]), (2, [0, 1])],
+)
+def test_the_default_needs_no_threshold_for_any_overlap(tmp_path, source_classes, target_classes):
+    source, target, model = task(tmp_path, source_classes, target_classes)
+    report = noisy_unida.adapt(source, target, model)
+    assert noisy_unida.evaluate(model, target).metrics["h_score"] > 90
+    assert report.evidence["absent_classes"] == [str(k) for k in range(source_classes) if k not in target_classes]
+
+
+def test_the_files_for_the_data_owner_and_single_predictions(tmp_path):
+    source, target, model = task(tmp_path, 8, [0, 1, 2, 3, 8, 9])
+    assert main(["adapt", "--source", str(source), "--target", str(target), "--out", str(model)]) == 0
+    truth = np.repeat(range(8), 60)
+    wrong = {str(row): str(truth[row]) for row in np.flatnonzero(corrupt(truth, 8, "S20", 0) != truth)}
+    assert {row["id"]: row["likely_label"] for row in table(model / "suspects.csv")} == wrong
+    assert {(int(row["id"]) // 40, row["group"]) for row in table(model / "unknown.csv")} in (
+        {(4, "1"), (5, "2")},
+        {(4, "2"), (5, "1")},
+    )
+
+    # Class 11 was in neither domain, so it has no true neighbours to borrow from.
+    later = blobs([2, 11], 1, 3, shift=1)[0]
+    for name, rows in (("both", later), ("one", later[:1])):
+        np.save(tmp_path / f"{name}.npy", rows)
+        noisy_unida.predict(model, tmp_path / f"{name}.npy", tmp_path / f"{name}.csv")
+    both, one = table(tmp_path / "both.csv"), table(tmp_path / "one.csv")
+    assert [row["label"] for row in both] == ["2", "unknown"]
+    assert float(one[0]["score_2"]) == pytest.approx(float(both[0]["score_2"]), abs=1e-5)
+
+
+@pytest.mark.parametrize(("target_classes", "rows"), [([0, 1], 4), ([8, 9, 10, 11], 40)])
+def test_with_too_little_to_go_on_the_source_only_model_is_kept(tmp_path, target_classes, rows):
+    source, target, model = task(tmp_path, 8, target_classes, rows=rows)
+    assert noisy_unida.adapt(source, target, model).verdict == "unchanged"
+    noisy_unida.train(source, tmp_path / "plain")
+    assert (model / "weights.safetensors").read_bytes() == (tmp_path / "plain/weights.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(("recipe", "classes"), [("paper", 2), ("paper", 3), ("paper", 8), ("divergence", 8)])
+def test_divergence_optimisation_learns_through_noise(tmp_path, recipe, classes):
+    source, target, model = task(tmp_path, classes, [0, 1, 8], shift=0.2)
+    options = Options(recipe=recipe, settings={"divergence": {"steps": 200, "warm_up": 30}})
+    report = noisy_unida.adapt(source, target, model, options=options)
+    assert noisy_unida.evaluate(model, target).metrics["known_accuracy"] > 70
+    assert report.curves["divergence/share_common"][-1][1] > 0
+
+
+def test_the_paper_recipe_fine_tunes_a_backbone_and_its_twin_does_too(tmp_path, tiny_encoder):
+    from safetensors.numpy import load_file
+
+    source, target = (
+        write_tiles(tmp_path / "s", 24, Acquisition(), 0, 32),
+        write_tiles(tmp_path / "t", 12, SECOND_SITE, 1, 32),
+    )
+    settings = {
+        "encoder": {"name": str(tiny_encoder), "size": 32},
+        "divergence": {"steps": 3, "warm_up": 1, "batch": 4},
+    }
+    options = Options(recipe="paper", settings=settings)
+    noisy_unida.adapt(source, target, tmp_path / "adapted", options=options)
+    noisy_unida.train(source, tmp_path / "twin", options=options)
+    start = load_file(tiny_encoder / "model.safetensors")["conv1.0.weight"]
+    for name in ("adapted", "twin"):
+        tuned = load_file(tmp_path / name / "weights.safetensors")["network.features.backbone.conv1.0.weight"]
+        assert 0 < np.abs(tuned - start).mean() < np.abs(start).mean() / 2
+        noisy_unida.predict(tmp_path / name, target, tmp_path / f"{name}.csv")
+        assert len(table(tmp_path / f"{name}.csv")) == 12
+
+
+def test_a_source_class_called_unknown_is_refused(tmp_path):
+    np.savez(tmp_path / "s.npz", x=np.eye(2), y=["cat", "unknown"])
+    with pytest.raises(InputError, match=r"s\.npz: has a class called unknown"):
+        noisy_unida.train(tmp_path / "s.npz", tmp_path / "model")
+
+
+def test_scores_by_hand():
+    names, said = list("aabbxxxy"), np.array(["a", "a", "b", "unknown", "unknown", "c", "c", "a"])
+    truth = with_classes(Unlabelled(Path(), names, None), names)
+    scores = open_set_scores(Predictions(names, said, ["a", "b", "c", "unknown"], np.zeros((8, 4))), truth)
+    assert scores.metrics == pytest.approx(
+        {"h_score": 37.5, "accuracy": 175 / 3, "known_accuracy": 75, "unknown_recall": 25}
+    )
+
+
+def test_the_noise_has_the_papers_transition_matrices():
+    labels = np.repeat(range(4), 20_000)
+    for noise, row in (("P20", [0.8, 0.2, 0, 0]), ("S45", [0.55, 0.15, 0.15, 0.15])):
+        found = [np.bincount(given, minlength=4) / 20_000 for given in corrupt(labels, 4, noise, 0).reshape(4, -1)]
+        np.testing.assert_allclose(found, [np.roll(row, k) for k in range(4)], atol=0.015)
+    assert [(len(split.common), len(split.source_private)) for split in SPLITS.values()] == [(10, 10), (10, 5), (6, 3)]
