@@ -27,6 +27,7 @@ WRITERS = {
     "wide.parquet": lambda path: FRAME.rename(columns=str).to_parquet(path),
     "vectors.parquet": lambda path: pd.DataFrame({"embedding": list(X), "id": IDS, "label": LABELS}).to_parquet(path),
     "a.csv": lambda path: FRAME.to_csv(path, index=False),
+    "reordered.csv": lambda path: FRAME.iloc[:, ::-1].to_csv(path, index=False),
     "indexed.csv": lambda path: FRAME.to_csv(path),
     "german.csv": lambda path: FRAME.to_csv(path, index=False, sep=";", decimal=",", encoding="utf-8-sig"),
     "titled.csv": lambda path: path.write_text("Export\n\n" + FRAME.to_csv(index=False) + ",,,,,,\n"),

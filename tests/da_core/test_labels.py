@@ -28,7 +28,7 @@ def labels_of(path):
         "\ufeff Image ID ;GRADE\r\n000123;2,0\r\n\r\n;\r\n1e5;0\r\né b;10\r\nungraded;\r\n",
         "Grades, May 2026\n\nid\tlabel\n000123\t2.0\n1e5.jpg\t0\ne\u0301 b\t10\nungraded\tNA\n",
         'file, label, note\nimages\\000123.jpg, 2, "a, b"\n./images/1e5.JPG, 0,\né b.png, 10\n000123, 2\n',
-        "000123.jpg,2\n1e5.JPG,0\né b.png,10",
+        "000123.jpg,2.00E+00\n1e5.JPG,０\né b.png,10",
         "images/000123.jpg 2\nimages/1e5.JPG 0\nimages/é b.png 10\n",
     ],
 )
@@ -52,6 +52,7 @@ def test_a_workbook_with_patients(folder):
         (b"image,grade\n000123,1\n000123.jpg,2\n", "lines 2 and 3"),
         (b"image,grade,diagnosis\n000123,1,2\n", "grade and diagnosis"),
         (b"image,grade\n000123,a,b\n", "line 2: more cells"),
+        (b"image,grade\n000123,Mild\n1e5,mild\n", "'Mild' and 'mild'"),
         (b"image,grade\n", "no rows"),
         ("image,grade\né b,1\n".encode("cp1252"), "UTF-8"),
     ],
@@ -59,7 +60,7 @@ def test_a_workbook_with_patients(folder):
 def test_doubtful_tables_are_refused_with_the_cause(folder, content, cause):
     (folder / "labels.csv").write_bytes(content)
     with pytest.raises(InputError, match=f"labels.csv.*{cause}"):
-        read_labelled(folder)
+        read_labelled(folder / "labels.csv")
 
 
 def test_unlabelled_reading_never_opens_the_table(folder):

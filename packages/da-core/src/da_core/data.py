@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from da_core.errors import InputError
+
 Array = NDArray[Any]
 X = TypeVar("X", covariant=True)
 Y = TypeVar("Y", covariant=True)
@@ -45,7 +47,11 @@ def with_classes(
     inputs: Unlabelled[X], names: Sequence[str], groups: Sequence[str] | None = None
 ) -> Labelled[X, Array]:
     """Attach one class name a sample. Classes sort as numbers when all are whole numbers, otherwise as text."""
-    found = set(names)
+    found, spellings = set(names), dict[str, str]()
+    for name in sorted(found):
+        # Single letters may differ by case alone on purpose.
+        if len(name) > 1 and (other := spellings.setdefault(name.casefold().rstrip(". \0"), name)) != name:
+            raise InputError(f"{inputs.origin}: has the classes {other!r} and {name!r}. Spell them alike, or apart.")
     classes = sorted(found, key=int if all(name.removeprefix("-").isdecimal() for name in found) else str)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[name] for name in names], dtype=np.int64)

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -45,7 +46,7 @@ def read_labelled_embeddings(path: Path) -> Labelled[Array, Array]:
     if len(rows) < len(inputs):
         inputs = Unlabelled(path, [inputs.ids[row] for row in rows], inputs.items[rows])
     owners = groups and [f"row {row}" if groups[row] in tables.MISSING else groups[row] for row in rows]
-    return with_classes(inputs, [labels[row] for row in rows], owners)
+    return with_classes(inputs, [tables.class_name(labels[row]) for row in rows], owners)
 
 
 def checked(matrix: Any, origin: object) -> Array:
@@ -85,7 +86,7 @@ def _text(path: Path, fields: Fields, position: int | None, rows: int) -> list[s
     values = np.asarray(fields[name]())
     if values.size != rows or (values.ndim > 1 and max(values.shape) != rows):
         raise InputError(f"{path}: `{name}` has shape {values.shape}, but there are {rows} rows. Give one value a row.")
-    return ["" if value is None else tables.class_name(value) for value in values.ravel().tolist()]
+    return [tables.as_text(value) for value in values.ravel().tolist()]
 
 
 @contextmanager
@@ -197,15 +198,16 @@ def _frame_fields(path: Path, frame: "pd.DataFrame") -> Fields:
     frame = frame.rename(columns=str)
     metadata = [name for name in frame if _is_metadata(str(name))]
     rest = frame.drop(columns=metadata)
+    numbered = [re.fullmatch(r"(\D*)(\d+)", str(name)) for name in rest]
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1:  # f0, f1, f10, f2 as some tools sort them
+        rest = rest.iloc[:, np.argsort([int(match[2]) for match in numbered if match])]
 
     def matrix() -> Array:
         if len(vectors := [name for name in rest if isinstance(rest[name].iloc[0], np.ndarray)]) == 1:
             return np.stack(list(rest[vectors[0]]))
         for name, values in rest.select_dtypes(exclude=["number", "bool"]).items():
             odd = next((value for value in values if not tables.is_number(str(value).strip())), values.iloc[0])
-            raise InputError(
-                f"{path}: column {name!r} holds {odd!r}, not a number. Remove it, or call it `id`, `label` or `group`."
-            )
+            raise InputError(f"{path}: column {name!r} holds {odd!r}, not a number. Correct it, or remove the column.")
         return rest.to_numpy(np.float32)
 
     return {"x": matrix, **_lazy(map(str, metadata), lambda name: frame[name].astype(str).fillna("").map(tables.plain))}

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -62,9 +63,15 @@ def label_column(header: Sequence[str], path: Path) -> int | None:
 
 
 def class_name(value: object) -> str:
-    """A label as text. Spreadsheets turn grade 2 into `2.0`, which must stay the same class."""
-    text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    """A label as text. Spreadsheets and NumPy write grade 2 as `2.0` or `2.00e+00`, which must stay the same class."""
+    text = unicodedata.normalize("NFKC", as_text(value)).strip()
+    if re.fullmatch(r"-?\d+[.,]\d+([eE][+-]\d\d?)?", text) and (number := float(text.replace(",", "."))).is_integer():
+        return str(int(number))
+    return text
+
+
+def as_text(value: object) -> str:
+    return "" if value is None else (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
 def is_number(cell: str) -> bool:

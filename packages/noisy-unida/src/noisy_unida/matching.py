@@ -111,11 +111,11 @@ def _present(likeness: Array, home: Prototypes, source: Array) -> Array:
     Unless the best class gets a quarter of the way from there to what classes score at home, none counts as present.
     The bar is low on purpose: under a heavy shift the source-only model would call everything unknown.
     """
-    among = home.means @ home.means.T
-    stranger = max(np.quantile(np.partition(among, -2, axis=1)[:, -2], 0.75), 0)
+    strangers = _runner_up(home.means @ home.means.T)
+    stranger = np.quantile(strangers, 0.75)
     at_home = np.median(_likeness(home.place(source) @ home.means.T))
     recognised = likeness.max() > stranger + (at_home - stranger) / 4
-    return recognised & (likeness > two_means(np.concatenate([likeness[likeness > 0], _runner_up(among)])))
+    return recognised & (likeness > two_means(np.concatenate([likeness[likeness > 0], strangers])))
 
 
 def _likeness(cosines: Array) -> Array:
