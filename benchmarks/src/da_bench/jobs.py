@@ -56,7 +56,7 @@ def run_baselines(job: Job) -> float | None:
     method, options = load_method(job.benchmark.method), replace(job, recipe=job.benchmark.baseline).options
     method.train(job.files.source, job.source_model, options=options)
     ceilings = []
-    for index, (labelled, held_out) in enumerate(job.files.supervised):
+    for index, (labelled, held_out) in enumerate(job.files.supervised if job.benchmark.ceiling else []):
         method.train(labelled, model := job.folder / f"supervised-{index}", options=options)
         ceilings.append(method.evaluate(model, held_out, options=options).headline)
     return fmean(ceilings) if ceilings else None

@@ -26,6 +26,7 @@ class Benchmark(Settings):
     method: str
     recipes: list[str] = Field(["default"], min_length=1)
     baseline: str = "default"
+    ceiling: bool = True
     settings: dict[str, Any] = Field(default_factory=dict)
     recipe_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
