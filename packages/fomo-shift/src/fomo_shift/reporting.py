@@ -91,7 +91,7 @@ def _projection(fitted: Fitted) -> Figure:
         for label, points, shade in (("reference", reference, SOURCE), ("target", rows, colour)):
             panel.scatter(*((points - centre) @ axes).T, s=9, alpha=0.5, linewidths=0, color=shade, label=label)
         panel.set(title=title, xticks=[], yticks=[])
-        panel.legend(frameon=False, markerscale=2)
+        panel.legend(frameon=False, markerscale=2, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0))
     after.sharex(before)
     after.sharey(before)
     before.update_datalim(after.dataLim)

@@ -75,7 +75,7 @@ def _densities(fitted: Fitted, outlook: Outlook) -> Section:
             panel.hist(values, edges, density=True, alpha=0.55, color=colour, label=name)
     panel.axvline(cut, color="black", linestyle="--", linewidth=1, label="threshold")
     panel.set(xlabel=label, ylabel="density")
-    panel.legend(frameon=False)
+    figure.legend(frameon=False, ncols=4, loc="outside upper center")
     return Section(
         "Known or unknown", f"Samples {side} the threshold are unknown. Two clear humps are a good sign.", figure
     )
@@ -141,7 +141,7 @@ def _likeness_figure(classes: Sequence[str], outlook: Outlook) -> Figure:
     if len(classes) <= NAMED_CLASSES:
         panel.set_xticks(range(len(order)), [literal(classes[index]) for index in order], rotation=45, ha="right")
     panel.set(ylabel="cosine", ylim=(0, 1))
-    panel.legend(frameon=False)
+    figure.legend(frameon=False, ncols=4, loc="outside upper center")
     return figure
 
 
