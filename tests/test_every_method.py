@@ -88,6 +88,18 @@ def test_target_labels_change_no_weight_and_no_verdict(prepared, tmp_path):
         assert len(results) == 1, recipe
 
 
+@pytest.mark.parametrize("name", ["fomo-shift", "noisy-unida"])
+def test_nor_do_the_labels_in_an_embedding_file(name, tmp_path):
+    random, y, results = np.random.default_rng(0), np.arange(90) % 3, set()
+    source, target = 2 * random.normal(size=(3, 20))[y] + random.normal(size=(2, 90, 20))
+    np.savez(tmp_path / "source.npz", x=source, y=y)
+    for index, labels in enumerate(({"y": y}, {"y": random.permutation(y)}, {})):
+        np.savez(tmp_path / "target.npz", x=target + 1, **labels)
+        report = load_method(name).adapt(tmp_path / "source.npz", tmp_path / "target.npz", out := tmp_path / str(index))
+        results.add((report.verdict, (out / "weights.safetensors").read_bytes()))
+    assert [verdict for verdict, _ in results] == ["adapted"]
+
+
 def test_an_empty_target_is_named_and_leaves_nothing(prepared, tmp_path):
     method, case, start = prepared
     (empty := tmp_path / "nothing-here").mkdir()

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-
 from da_core.data import Array
 from da_core.frozen import Encoder
 from da_core.samples import embedded, read_labelled

@@ -9,7 +9,6 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-
 from da_bench.datasets import Request, TaskFiles, builder
 from da_core import Options
 from da_core.frozen import Encoder

@@ -58,6 +58,16 @@ def test_a_bare_csv_keeps_its_first_row(tmp_path, header):
     assert data.ids == ["0", "1", "2", "3"]
 
 
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [(FRAME.assign(label_id=[1, 0, 1, 2]), "label_id"), (pd.DataFrame(X).reindex(range(-1, 4)), "row 0")],
+)
+def test_a_stray_number_or_an_empty_sample_is_refused(tmp_path, frame, cause):
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match=cause):
+        read_unlabelled(tmp_path / "a.csv")
+
+
 def test_npy_stays_on_disk_and_a_nan_names_its_row(tmp_path):
     np.save(tmp_path / "a.npy", X)
     assert isinstance(read_unlabelled(tmp_path / "a.npy").items, np.memmap)

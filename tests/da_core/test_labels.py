@@ -38,6 +38,11 @@ def test_tables_as_people_save_them_read_as_the_clean_one(folder, text):
     assert read_labelled(folder).classes == ("0", "2", "10")
 
 
+def test_a_table_of_nothing_but_numbers_can_still_name_images(folder):
+    (folder / "t.csv").write_text("id,label,patient,age\n000123,2,1,54\n")
+    assert labels_of(folder / "t.csv") == {"images/000123.jpg": "2"}
+
+
 def test_a_workbook_with_patients(folder):
     table = {"image": ["000123", "1e5", "é b"], "grade": [2.0, 0.0, 10.0], "Patient": [7, 7, 8]}
     pd.DataFrame(table).to_excel(folder / "labels.xlsx", index=False)

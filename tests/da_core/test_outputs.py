@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from da_core import InputError, Options, Report
 from da_core.models import StoredModel, vacant_for_model
+from da_core.outputs import staged
 from da_core.report import Section, read_report
 from da_core.settings import Settings, resolve
 
@@ -28,6 +29,14 @@ def test_replacing_a_model_must_be_asked_for_and_keeps_the_users_files(tmp_path)
     model(2).save(vacant_for_model(out, overwrite=True))
     assert sorted(entry.name for entry in out.iterdir()) == ["model.json", "notes.txt", "weights.safetensors"]
     assert StoredModel.load(out, "demo").weights["w"].max() == 2
+
+
+def test_replacing_a_folder_keeps_other_files_at_any_depth(tmp_path):
+    for name in ("first", "second"):
+        with staged(tmp_path / "out") as folder:
+            (folder / "deep").mkdir(parents=True)
+            (folder / "deep" / name).touch()
+    assert sorted(file.name for file in tmp_path.glob("out/deep/*")) == ["first", "second"]
 
 
 @pytest.mark.parametrize(("change", "cause"), [({"format_version": 2}, "Upgrade"), ({"method": "other"}, "of other")])

@@ -1,10 +1,12 @@
 import csv
 import json
 import sys
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import torch
 from fomo_shift.commands import main
@@ -67,6 +69,31 @@ def test_a_source_without_labels_serves_transform(command, data, tmp_path):
     assert "no head" in command("predict model target.npz --out p.csv", 2)
 
 
+def test_named_columns_match_by_name_and_the_input_is_never_replaced(command, data):
+    names = [f"{chr(97 + index % 26)}_{'xy'[index // 26]}" for index in range(40)]
+    pd.DataFrame(data[0], columns=names).assign(label=data[1]).to_csv("source.csv", index=False)
+    pd.read_csv("source.csv").iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    assert command("adapt --source source.csv --target reversed.csv --out m").startswith("unchanged")
+    assert command("evaluate m reversed.csv") == command("evaluate m source.csv")
+    assert "replace the input" in command("predict m source.csv --out source.csv --overwrite", 2)
+
+
+def test_a_few_new_patients_are_not_a_new_site(command):
+    random = np.random.default_rng(0)
+    for name, patients in (("source", 30), ("target", 8)):
+        group = np.repeat(range(patients), 40)
+        x = 0.7 * random.normal(size=(patients, 64))[group] + random.normal(size=(len(group), 64)) + group[:, None] % 2
+        np.savez(name, x=x, y=group % 2, group=group)
+    assert command("adapt --source source.npz --target target.npz --out m").startswith("unchanged")
+
+
+def test_a_scikit_learn_head_brings_its_class_names(command, data, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(model=LogisticRegression().fit(data[0], NAMES[data[1]])))
+    np.save("bare.npy", data[0])
+    command("adapt --source bare.npy --target target.npz --out m --head mine:model")
+    assert json.loads(command("evaluate m target.npz --head mine:model"))["accuracy"] > 80
+
+
 def save_onnx(path, weights, bias):
     ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, None]) for name in ("x", "logits")]
     arrays = [numpy_helper.from_array(array.astype("f4"), name) for name, array in (("w", weights), ("b", bias))]
@@ -81,6 +108,7 @@ def test_the_users_own_head_as_onnx_or_function(command, data, tmp_path, monkeyp
     save_onnx("head.onnx", head.coef_[::-1], head.intercept_[::-1])
     adapt = "adapt --source source.npz --target target.npz"
     assert "order d,c,b,a" in command(f"{adapt} --out m1 --head head.onnx", 2)
+    assert "order d,c,b,a" in command(f"{adapt} --out m1 --head head.onnx --classes a,c,b,d", 2)
     command(f"{adapt} --out m1 --head head.onnx --classes d,c,b,a")
     (tmp_path / "head.onnx").unlink()
     command("predict m1 target.npz --out p1.csv")
@@ -113,8 +141,8 @@ def test_bad_input_is_named_and_leaves_nothing(command, data, tmp_path, spoil, c
 
 
 def test_from_images(command, tmp_path, tiny_encoder):
-    write_tiles(tmp_path / "lab", 40, Acquisition(), 0, 32)
-    write_tiles(tmp_path / "clinic", 40, SECOND_SITE, 1, 32)
+    write_tiles(tmp_path / "lab", 120, Acquisition(), 0, 32)
+    write_tiles(tmp_path / "clinic", 120, SECOND_SITE, 1, 32)
     (tmp_path / "c.toml").write_text("encoder.size = 32")
     assert command(f"adapt --source lab --target clinic --out m --encoder {tiny_encoder} --config c.toml").startswith(
         "adapted"

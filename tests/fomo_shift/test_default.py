@@ -29,6 +29,22 @@ def test_a_change_of_mix_alone_is_left_exactly_alone(make_world, seed, mix, with
     np.testing.assert_array_equal(adapter.transform(target), target)
 
 
+@pytest.mark.parametrize(("rows", "classes"), [(60, 6), (200, 31), (2000, 65)])
+@pytest.mark.parametrize("with_head", [True, False])
+def test_a_change_among_classes_that_no_head_knows_is_left_alone_too(rows, classes, with_head):
+    random, y = np.random.default_rng(0), np.arange(rows) % classes
+    means = random.normal(size=(classes, 64))
+    x, target = means[y] + random.normal(size=(rows, 64)), means[np.arange(60) // 54] + random.normal(size=(60, 64))
+    head = LogisticRegression().fit(x, y % 2) if with_head else None
+    assert FomoShift().fit(target, reference=x, head=head).verdict_ == "unchanged"
+
+
+def test_unit_rows_on_one_side_only_are_refused(make_world):
+    x, _ = make_world().draw(50)
+    with pytest.raises(InputError, match="unit length"):
+        FomoShift().fit(x / np.linalg.norm(x, axis=1, keepdims=True), reference=x)
+
+
 def test_matching_moments_is_fooled_by_the_same_change_and_says_so(make_world):
     target, truth = (world := make_world()).draw(300, SKEWED)
     adapter, head = fitted(world, target, recipe="coral")

@@ -50,6 +50,25 @@ def test_a_class_whose_commonest_label_is_wrong_keeps_its_name():
     assert np.mean(clean(x, (y + flipped) % 6, 6).posterior.argmax(1) == y) > 0.98
 
 
+def test_a_patients_rows_do_not_vouch_for_each_other():
+    patient, random = np.repeat(range(40), 20), np.random.default_rng(0)
+    x = MEANS[patient % 4] + 0.7 * random.normal(size=(40, 200))[patient] + random.normal(size=(800, 200))
+    cleaned = clean(x, (patient + (patient < 8)) % 4, 4, patient)
+    assert sorted(cleaned.suspects) == list(range(160))
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_overlapping_classes_are_not_taken_for_noise(classes):
+    y = np.arange(500) % classes
+    cleaned = clean(0.06 * MEANS[y] + np.random.default_rng(0).normal(size=(500, 200)), y, classes)
+    assert (cleaned.judged, len(cleaned.suspects)) == (False, 0)
+
+
+def test_a_stray_setting_does_not_switch_a_stage_on(tmp_path):
+    with pytest.raises(InputError, match="no stage `divergence`"):
+        noisy_unida.adapt(*task(tmp_path, 2, [0]), options=Options(settings={"divergence": {"noise_rate": 0.2}}))
+
+
 def test_a_rare_class_with_clean_labels_is_not_cleaned_away():
     x, y = blobs(range(4), [300, 300, 30, 4], 1)
     assert len(clean(x, y, 4).suspects) == 0
@@ -100,7 +119,9 @@ def test_divergence_optimisation_learns_through_noise(tmp_path, recipe, classes)
     source, target, model = task(tmp_path, classes, [0, 1, 8], shift=0.2)
     options = Options(recipe=recipe, settings={"divergence": {"steps": 200, "warm_up": 30}})
     report = noisy_unida.adapt(source, target, model, options=options)
-    assert noisy_unida.evaluate(model, target).metrics["known_accuracy"] > 70
+    metrics = noisy_unida.evaluate(model, target).metrics
+    assert metrics["known_accuracy"] > 70
+    assert metrics["unknown_recall"] > 50
     assert report.curves["divergence/share_common"][-1][1] > 0
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from da_core import Options
+from da_core import InputError, Options
 from da_core.bootstrap import gain_interval
+from da_core.models import StoredModel
 from da_core.settings import merged
 
 from da_bench.datasets import TaskFiles
@@ -68,6 +69,11 @@ def run_adaptation(job: Job, ceiling: float | None) -> Outcome:
         start = job.source_model if method.SOURCE_FREE else job.files.source
         report = method.adapt(start, job.files.target, job.model, options=job.options)
     seconds = time.perf_counter() - started
+    encoders = [
+        StoredModel.load(model, job.benchmark.method).details.get("encoder") for model in (job.source_model, job.model)
+    ]
+    if encoders[0] != encoders[1]:
+        raise InputError(f"The recipe {job.recipe} and the baseline use different encoders. Set `baseline` to match.")
     before, after = (
         method.evaluate(model, job.files.test, options=job.options) for model in (job.source_model, job.model)
     )

@@ -24,12 +24,12 @@ class Benchmark(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
     tasks: list[tuple[str, str]] = Field(min_length=1)
     method: str
-    recipes: list[str] = Field(["default"], min_length=1)
+    recipes: list[str] = Field(default=["default"], min_length=1)
     baseline: str = "default"
     ceiling: bool = True
     settings: dict[str, Any] = Field(default_factory=dict)
     recipe_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    seeds: list[NonNegativeInt] = Field([0], min_length=1)
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
 
 
 class Suite(Settings):

@@ -29,7 +29,10 @@ def domain(folder: Path, name: str) -> Path:
         table = np.loadtxt(DATA_PATH, np.uint8, delimiter=",")
         # MNIST centres each digit in a 20-pixel box; the other set fills its frame.
         boxes = table[:, :-1].reshape(-1, 28, 28)[:, 4:24, 4:24]
-        x = np.stack([np.ravel(Image.fromarray(box).resize((8, 8), Image.Resampling.BOX)) for box in boxes]) / 255
+        x = (
+            np.stack([np.array(Image.fromarray(box).resize((8, 8), Image.Resampling.BOX)).ravel() for box in boxes])
+            / 255
+        )
         y = table[:, -1]
     else:
         raise InputError(f"The digits have no domain {name!r}. Choose mnist or optdigits.")

@@ -40,6 +40,10 @@ def true_names(truth: Labelled[object, Array], classes: Sequence[str]) -> Array:
             f"{truth.inputs.origin}: its classes ({', '.join(truth.classes[:4])}) include none of the model's "
             f"({', '.join(classes[:4])}). Name them as in the source."
         )
+    spelt = {name.casefold(): name for name in classes}
+    for name in set(truth.classes) - set(classes):
+        if name.casefold() in spelt and len(name) > 1:
+            raise InputError(f"{truth.inputs.origin}: the model calls {name!r} {spelt[name.casefold()]!r}. Rename it.")
     return np.array(truth.classes)[truth.labels]
 
 
@@ -59,6 +63,8 @@ def class_scores(predictions: Predictions, truth: Labelled[object, Array]) -> Sc
         "balanced_accuracy": 100 * float(np.nanmean(recalls(right, truth.labels, len(truth.classes)))),
         "auc": 100 * float(np.mean(areas)) if areas else np.nan,
     }
+    if strangers := int(np.sum(~np.isin(names, predictions.classes))):
+        metrics["samples_of_classes_the_model_lacks"] = strangers
     return Scores(metrics, truth.groups, lambda rows: 100 * float(right[rows].mean()))
 
 

@@ -1,5 +1,6 @@
 """Turns a method's verbs into its command. Signatures give the options, and docstrings the help."""
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,9 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
     )
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
+    notes = logging.getLogger("da_core")
+    notes.setLevel(logging.INFO)
+    notes.addHandler(handler := logging.StreamHandler())
     try:
         result = app(words, exit_on_error=False)
     except CycloptsError:
@@ -26,6 +30,8 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
     except (InputError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
         return 2
+    finally:
+        notes.removeHandler(handler)
     if isinstance(result, int):
         return result
     if result is not None:

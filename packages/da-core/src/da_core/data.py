@@ -1,6 +1,6 @@
 """Labelled and unlabelled data are different types, so adaptation code has no way to reach a target label."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,18 +13,31 @@ from da_core.errors import InputError
 Array = NDArray[Any]
 X = TypeVar("X", covariant=True)
 Y = TypeVar("Y", covariant=True)
+Z = TypeVar("Z")
 
 
 @dataclass(frozen=True)
 class Unlabelled(Generic[X]):
-    """`items` holds one entry an id: file paths, or the rows of an array. `origin` is what the user named."""
+    """`items` holds one entry an id: file paths, or the rows of an array. `origin` is what the user named.
+
+    `groups` says, if the input does, which samples come from one patient or slide. `columns` are the headings of
+    a table whose columns have names rather than numbers.
+    """
 
     origin: Path
     ids: Sequence[str]
     items: X
+    groups: Sequence[str] | None = None
+    columns: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def at(self, rows: Iterable[int], items: Z) -> "Unlabelled[Z]":
+        """The samples at `rows`, given their items."""
+        rows = list(rows)
+        groups = self.groups and [self.groups[row] for row in rows]
+        return Unlabelled(self.origin, [self.ids[row] for row in rows], items, groups, self.columns)
 
 
 @dataclass(frozen=True)
@@ -43,9 +56,7 @@ class Labelled(Generic[X, Y]):
         return len(self.inputs)
 
 
-def with_classes(
-    inputs: Unlabelled[X], names: Sequence[str], groups: Sequence[str] | None = None
-) -> Labelled[X, Array]:
+def with_classes(inputs: Unlabelled[X], names: Sequence[str]) -> Labelled[X, Array]:
     """Attach one class name a sample. Classes sort as numbers when all are whole numbers, otherwise as text."""
     found, spellings = set(names), dict[str, str]()
     for name in sorted(found):
@@ -55,4 +66,4 @@ def with_classes(
     classes = sorted(found, key=int if all(name.removeprefix("-").isdecimal() for name in found) else str)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[name] for name in names], dtype=np.int64)
-    return Labelled(inputs, labels, tuple(classes), np.arange(len(inputs)) if groups is None else np.asarray(groups))
+    return Labelled(inputs, labels, tuple(classes), np.asarray(inputs.groups or range(len(inputs))))

@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 import pickle
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 ARRAY_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".pt", ".pth", ".mat", ".parquet")
 EMBEDDING_SUFFIXES = (*ARRAY_SUFFIXES, ".csv", ".tsv")
 MATRIX_NAMES = ("x", "features", "feats", "fts", "fea", "embeddings", "embedding")
+HEADINGS = "(headings)"
 # Fields are read on demand, so that an unlabelled read never loads the labels.
 Fields = Mapping[str, Callable[[], Any]]
 
@@ -38,15 +40,11 @@ def read_labelled_embeddings(path: Path) -> Labelled[Array, Array]:
     with _fields(path) as fields:
         inputs, names = _inputs(path, fields), list(fields)
         labels = _text(path, fields, tables.label_column(names, path), len(inputs))
-        groups = _text(path, fields, tables.column(names, tables.GROUP_COLUMNS), len(inputs))
     if labels is None or not (rows := [row for row, label in enumerate(labels) if label not in tables.MISSING]):
-        raise NoLabelsError(
-            f"{path}: has no labels. Add them as `y` or `label` (a .npy file cannot hold any: use .npz)."
-        )
+        raise NoLabelsError(f"{path}: has no labels. Add them as `y` or `label`, in any format but .npy.")
     if len(rows) < len(inputs):
-        inputs = Unlabelled(path, [inputs.ids[row] for row in rows], inputs.items[rows])
-    owners = groups and [f"row {row}" if groups[row] in tables.MISSING else groups[row] for row in rows]
-    return with_classes(inputs, [tables.class_name(labels[row]) for row in rows], owners)
+        inputs = inputs.at(rows, inputs.items[rows])
+    return with_classes(inputs, [tables.class_name(labels[row]) for row in rows])
 
 
 def checked(matrix: Any, origin: object) -> Array:
@@ -76,7 +74,9 @@ def _inputs(path: Path, fields: Fields) -> Unlabelled[Array]:
     x = np.asanyarray(fields[matrix_name(names, path)]())
     x = checked(x[0] if x.ndim == 3 and len(x) == 1 else x, path)  # slide tools keep a batch axis
     ids = _text(path, fields, tables.column(names, ("id", "ids", *tables.ID_COLUMNS)), len(x))
-    return Unlabelled(path, ids or [str(row) for row in range(len(x))], x)
+    columns = fields[HEADINGS]() if HEADINGS in fields else ()
+    groups = _text(path, fields, tables.column(names, tables.GROUP_COLUMNS), len(x))
+    return Unlabelled(path, ids or [str(row) for row in range(len(x))], x, groups and tables.owners(groups), columns)
 
 
 def _text(path: Path, fields: Fields, position: int | None, rows: int) -> list[str] | None:
@@ -95,7 +95,7 @@ def _fields(path: Path) -> Iterator[Fields]:
     for needed, module in ((".h5", "h5py"), (".hdf5", "h5py"), (".parquet", "pyarrow")):
         if suffix == needed and not importlib.util.find_spec(module):
             raise InputError(f"{path}: reading it needs {module}. Install that, or da-core's extra `embeddings`.")
-    with reading(path, "embeddings", "Save it again, with plain arrays of numbers or text."):
+    with reading(path, "embeddings", "Save it again, with plain arrays of numbers, or of text (`.astype(str)`)."):
         match suffix:
             case ".npy":
                 yield {"x": lambda: np.load(path, mmap_mode="r")}
@@ -118,9 +118,15 @@ def _fields(path: Path) -> Iterator[Fields]:
                 import pandas as pd
 
                 frame = pd.read_parquet(path)
-                yield _frame_fields(path, frame.reset_index() if frame.index.name else frame)
+                yield _frame_fields(
+                    path, frame.reset_index(names=frame.index.name or "id") if _index_is_id(frame) else frame
+                )
             case _:
                 yield _frame_fields(path, _read_csv(path))
+
+
+def _index_is_id(frame: "pd.DataFrame") -> bool:
+    return bool(frame.index.name) or (frame.index.dtype.kind not in "iu" and "id" not in frame)
 
 
 def _lazy(names: Iterable[str], read: Callable[[str], Any]) -> Fields:
@@ -133,8 +139,16 @@ def _torch_fields(path: Path) -> Fields:
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise InputError(f"{path}: is damaged or holds objects that could run code. Save plain tensors.") from error
-    named = stored if isinstance(stored, dict) else {"x": stored}
+        raise InputError(
+            f"{path}: is damaged, or holds more than tensors, lists and dicts. Save just those."
+        ) from error
+    named = (
+        stored
+        if isinstance(stored, dict)
+        else dict(zip("xy", stored, strict=False))
+        if isinstance(stored, tuple)
+        else {"x": stored}
+    )
 
     def read(name: str) -> Any:
         if not isinstance(value := named[name], torch.Tensor):
@@ -171,7 +185,9 @@ def _read_csv(path: Path) -> "pd.DataFrame":
         decimal="," if delimiter != "," and any("," in c and tables.is_number(c) for row in top for c in row) else ".",
         encoding="utf-8-sig",
         low_memory=False,
-    ).dropna(how="all")
+    )
+    if any(map(_is_metadata, names)):  # otherwise an empty row is a sample of NaNs, and ids count it
+        frame = frame.dropna(how="all")
     if frame.shape[1] != len(names):
         raise InputError(f"{path}: the header has {len(names)} cells and the rows have {frame.shape[1]}. Match them.")
     return frame.set_axis(names, axis=1).loc[:, [name != "" for name in names]]
@@ -198,16 +214,34 @@ def _frame_fields(path: Path, frame: "pd.DataFrame") -> Fields:
     frame = frame.rename(columns=str)
     metadata = [name for name in frame if _is_metadata(str(name))]
     rest = frame.drop(columns=metadata)
-    numbered = [re.fullmatch(r"(\D*)(\d+)", str(name)) for name in rest]
-    if all(numbered) and len({match[1] for match in numbered if match}) == 1:  # f0, f1, f10, f2 as some tools sort them
-        rest = rest.iloc[:, np.argsort([int(match[2]) for match in numbered if match])]
+
+    vectors = [name for name in rest if len(rest) and isinstance(rest[name].iloc[0], np.ndarray)]
+    features = rest[vectors] if len(vectors) == 1 else _feature_columns(path, rest)
+    named = len(vectors) != 1 and not all(str(name)[-1:].isdecimal() for name in features)
 
     def matrix() -> Array:
-        if len(vectors := [name for name in rest if isinstance(rest[name].iloc[0], np.ndarray)]) == 1:
+        if len(vectors) == 1:
             return np.stack(list(rest[vectors[0]]))
-        for name, values in rest.select_dtypes(exclude=["number", "bool"]).items():
+        for name, values in features.select_dtypes(exclude=["number", "bool"]).items():
             odd = next((value for value in values if not tables.is_number(str(value).strip())), values.iloc[0])
-            raise InputError(f"{path}: column {name!r} holds {odd!r}, not a number. Correct it, or remove the column.")
-        return rest.to_numpy(np.float32)
+            raise InputError(f"{path}: column {name!r} holds {str(odd)[:40]!r}, not a number. Correct or remove it.")
+        return features.to_numpy(np.float32)
 
-    return {"x": matrix, **_lazy(map(str, metadata), lambda name: frame[name].astype(str).fillna("").map(tables.plain))}
+    return {
+        "x": matrix,
+        HEADINGS: lambda: tuple(features) if named else (),
+        **_lazy(map(str, metadata), lambda name: frame[name].astype(str).fillna("").map(tables.plain)),
+    }
+
+
+def _feature_columns(path: Path, frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Where most columns are numbered alike, those, in the order of their numbers: some tools sort f10 before f2."""
+    parts = {name: match for name in frame if (match := re.fullmatch(r"(\D*)(\d+)", str(name)))}
+    stems = Counter(match[1] for match in parts.values()).most_common(1)
+    if not stems or 2 * stems[0][1] <= frame.shape[1]:
+        return frame
+    family = sorted((name for name in parts if parts[name][1] == stems[0][0]), key=lambda name: int(parts[name][2]))
+    # A stray number could be a feature, or a copy of the label.
+    for name in frame.drop(columns=family).dropna(axis=1, how="all").select_dtypes(["number", "bool"]):
+        raise InputError(f"{path}: is column {name!r} part of the embedding? Number it like the others, or remove it.")
+    return frame[family]

@@ -23,7 +23,10 @@ def load_backbone(name: str, size: int = 224, *, pretrained: bool = True) -> tor
     Weights are downloaded once; after that no request leaves the machine.
     """
     if (folder := Path(name)).is_dir():
-        with reading(folder / "model.safetensors", "a timm model", "Save it with timm.models.save_for_hf."):
+        cure = "Save it with timm.models.save_for_hf(model, folder, safe_serialization=True)."
+        if not (folder / "model.safetensors").is_file():
+            raise InputError(f"{folder}: has no model.safetensors. {cure}")
+        with reading(folder, "a timm model", cure):
             return _create(f"local-dir:{folder}", size, pretrained=pretrained)
     config = _config(name)
     cached = try_to_load_from_cache(config.hf_hub_id.rstrip("/"), "model.safetensors") if config.hf_hub_id else None

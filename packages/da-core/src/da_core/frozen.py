@@ -30,7 +30,7 @@ class Encoder(Settings):
     """
 
     name: str = "vit_small_patch14_dinov2.lvd142m"
-    size: int = Field(224, ge=16, le=2048)
+    size: int = Field(default=224, ge=16, le=2048)
     digest: str | None = None
 
     def pinned(self) -> "Encoder":

@@ -42,14 +42,10 @@ def _open(path: Path) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image, path: Path) -> Image.Image:
-    """Pillow would clip. Scanners store 10 to 16 bits in 16, so scale by the depth that the values need."""
+    """Pillow would clip. Many scanners store 12 bits in 16. The steps are wide, so one data set keeps to one."""
     values = np.asarray(image, dtype=np.float32)
     if not np.isfinite(values).all() or values.min() < 0:
         raise InputError(f"{path}: has negative or missing pixel values. Export it with a display window applied.")
     top = float(values.max())
-    white = (
-        1
-        if image.mode == "F" and top <= 1
-        else next((2**bits - 1 for bits in (8, 10, 12, 14, 16) if top < 2**bits), top)
-    )
+    white = 1 if image.mode == "F" and top <= 1 else next((2**bits - 1 for bits in (8, 12, 16) if top < 2**bits), top)
     return Image.fromarray((values * (255 / white)).round().astype(np.uint8))

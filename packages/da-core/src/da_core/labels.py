@@ -1,6 +1,7 @@
 """Files with one class each: class folders, a folder with a label table, or a table or list on its own."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from da_core.errors import InputError, NoLabelsError, reading
 from da_core.folders import find_files, unlabelled_files
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 class Entry(NamedTuple):
@@ -36,11 +38,7 @@ def labelled_files(path: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path]
     for name, entry in entries:
         if (other := first.setdefault(name, entry)).label != entry.label:
             raise InputError(f"{table}: lines {other.line} and {entry.line} give {name} different labels. Keep one.")
-    kept = [first[name] for name in inputs.ids]
-    groups = [
-        name if entry.group in tables.MISSING else entry.group for name, entry in zip(inputs.ids, kept, strict=True)
-    ]
-    return with_classes(inputs, [entry.label for entry in kept], groups)
+    return with_classes(inputs, [first[name].label for name in inputs.ids])
 
 
 def plain_files(path: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:
@@ -90,7 +88,7 @@ def read_entries(path: Path, suffixes: tuple[str, ...], *, labelled: bool) -> li
                 f"{path}: found no header for the files and their labels. Call the columns `file` and `label`."
             )
         cells = [row[index] if index is not None and index < len(row) else "" for index in columns]
-        entries.append(Entry(line, cells[0], tables.class_name(cells[1]), tables.class_name(cells[2])))
+        entries.append(Entry(line, cells[0], tables.class_name(cells[1]), cells[2]))
     return entries
 
 
@@ -103,8 +101,8 @@ def _class_folders(root: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path]
         error = NoLabelsError if len(loose) == len(parts) else InputError
         raise error(f"{loose[0]} has no label. Put each file in a folder named after its class, or add labels.csv.")
     names = [tables.class_name(below[0]) for below in parts]
-    if len(set(names) & {"train", "val", "valid", "validation", "test"}) > 1:
-        raise InputError(f"{root}: holds splits, not classes. Give one of them, such as {root / 'train'}.")
+    if len({name.lower() for name in names} & SPLIT_NAMES) > 1:
+        raise InputError(f"{root}: holds splits, not classes. Give one of its folders, such as {root / names[-1]}.")
     return with_classes(inputs, names)
 
 
@@ -116,8 +114,10 @@ def _listed(
         raise InputError(f"{table}: has no rows with a file and its label. Fill it in.")
     root, locate = table.parent, _locator(table, suffixes)
     named = [(Path(os.path.relpath(locate(entry), root)).as_posix(), entry) for entry in entries]
-    ids = sorted({name for name, _ in named})
-    return Unlabelled(origin, ids, [Path(os.path.normpath(root / name)) for name in ids]), named
+    group_of = {name: entry.group for name, entry in named}
+    ids = sorted(group_of)
+    groups = tables.owners([group_of[name] for name in ids]) if any(group_of.values()) else None
+    return Unlabelled(origin, ids, [Path(os.path.normpath(root / name)) for name in ids], groups), named
 
 
 def _locator(table: Path, suffixes: tuple[str, ...]) -> Callable[[Entry], Path]:
@@ -137,13 +137,17 @@ def _locator(table: Path, suffixes: tuple[str, ...]) -> Callable[[Entry], Path]:
                     parts = spelling.relative_to(table.parent).parts
                     for start in range(len(parts)):
                         index[key("/".join(parts[start:]))].add(file)
-        found = sorted(index.get(key(name.removeprefix("./")), ()))
+        name = key(name.removeprefix("./"))
+        # A table of slides names the scans, where the folder holds their embeddings.
+        found = sorted(index.get(name) or index.get(re.sub(r"\.(svs|ndpi|mrxs|scn|tiff?)$", "", name), ()))
         if len(found) > 1:
             raise InputError(f"{table}, line {entry.line}: {name!r} fits {found[0]} and {found[1]}. Give its path.")
+        if not found and tables.heading(entry.name) in tables.ID_COLUMNS:
+            raise InputError(f"{table}: no column is headed as the label. Call it `label`.")
         if not found:
             raise InputError(
-                f"{table}, line {entry.line}: no file {entry.name!r} below {table.parent}. Correct or remove the line; "
-                "a header needs the columns `file` and `label`."
+                f"{table}, line {entry.line}: no file {entry.name!r} below {table.parent} ends in one of "
+                f"{' '.join(suffixes)}. Correct or remove the line; a header needs the columns `file` and `label`."
             )
         return found[0]
 

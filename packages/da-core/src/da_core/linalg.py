@@ -47,30 +47,38 @@ def principal_directions(centred: Array, most: int) -> Array:
     return basis
 
 
-def nearest(queries: Array, rows: Array, count: int) -> Array:
-    """For each query the positions of its `count` nearest rows, nearest first. Memory does not grow with the pairs."""
+def nearest(queries: Array, rows: Array, count: int, groups: Array | None = None) -> Array:
+    """For each query the positions of its `count` nearest rows, nearest first. Memory does not grow with the pairs.
+
+    Where the queries are the rows, `groups` puts the rows of a query's own group last.
+    """
     count, half_lengths = min(count, len(rows)), np.einsum("ij,ij->i", rows, rows) / 2
     found = np.empty((len(queries), count), dtype=np.int64)
     for part in chunks(queries, len(rows)):
         closeness = queries[part] @ rows.T
         closeness -= half_lengths
+        if groups is not None:
+            closeness[groups[part, None] == groups] = -1e30
         for rank in range(count):  # for a few neighbours, repeated argmax beats a partition
             found[part, rank] = best = closeness.argmax(1)
             closeness[np.arange(len(best)), best] = -np.inf
     return found
 
 
-def neighbour_graph(x: Array, count: int, *, loops: bool = True) -> sparse.csr_array:
-    """Rows × rows weights that average over each row's `count` nearest, those that chose it and, with `loops`, itself.
+def neighbour_graph(x: Array, count: int, groups: Array | None = None) -> sparse.csr_array:
+    """Rows × rows weights that average each row with its `count` nearest, itself included, and those that chose it.
 
+    With `groups`, no row is linked to one of its own group, and so not to itself.
     Past `GRAPH_BLOCK` rows, neighbours are sought within random blocks of that size, so that time grows linearly.
     """
     blocks = np.array_split(np.random.default_rng(0).permutation(len(x)), math.ceil(len(x) / GRAPH_BLOCK))
-    found = np.empty((len(x), min(count + 1, len(x))), dtype=np.int64)
+    found = np.empty((len(x), min(count, len(x))), dtype=np.int64)
     for block in blocks:
-        found[block] = block[nearest(x[block], x[block], count + 1)]
+        found[block] = block[nearest(x[block], x[block], count, None if groups is None else groups[block])]
     origins = np.repeat(np.arange(len(x)), found.shape[1])
-    weights = (loops | (origins != found.ravel())).astype(np.float32)
+    weights = (
+        np.ones(found.size, np.float32) if groups is None else np.float32(groups[origins] != groups[found.ravel()])
+    )
     links = sparse.csr_array((weights, (origins, found.ravel())), shape=(len(x), len(x)))
     links = links + links.T
     return sparse.csr_array(links / np.maximum(links.sum(1), 1)[:, None])

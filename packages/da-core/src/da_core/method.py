@@ -22,9 +22,9 @@ class Options:
     Parameters
     ----------
     recipe
-        The named set of stages and settings.
+        For train and adapt: the named set of stages and settings.
     config
-        A TOML file whose values replace the recipe's.
+        For train and adapt: a TOML file whose values replace the recipe's.
     seed
         The seed of every random choice.
     device

@@ -10,9 +10,12 @@ from da_core.errors import InputError
 from da_core.method import AnyPath
 
 
-def vacant(path: AnyPath, overwrite: bool) -> Path:
+def vacant(path: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
     """`path`, if it may be written. Call this before the work, so that a refusal costs the user nothing."""
     path = Path(path)
+    for given in inputs:
+        if Path(given).resolve().is_relative_to(path.resolve()):
+            raise InputError(f"{path}: writing there would replace the input {given}. Choose another --out.")
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
         raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
@@ -21,6 +24,12 @@ def vacant(path: AnyPath, overwrite: bool) -> Path:
     if not (parent := next(folder for folder in path.resolve().parents if folder.exists())).is_dir():
         raise InputError(f"{path}: {parent} is a file, not a folder. Choose another --out.")
     return path
+
+
+def vacant_for_table(path: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
+    if Path(path).suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"{path}: the output is a CSV file. End its name in .csv.")
+    return vacant(path, overwrite, *inputs)
 
 
 @contextmanager
@@ -41,9 +50,15 @@ def staged(path: Path) -> Iterator[Path]:
             path.rename(old)
         new.replace(path)
         if old.exists():
-            for entry in old.iterdir():
-                if not (path / entry.name).exists():
-                    entry.rename(path / entry.name)
+            _keep_extras(old, path)
             shutil.rmtree(old)
     finally:
         shutil.rmtree(scratch)
+
+
+def _keep_extras(old: Path, new: Path) -> None:
+    for entry in old.iterdir():
+        if not (new / entry.name).exists():
+            entry.rename(new / entry.name)
+        elif entry.is_dir() and not entry.is_symlink():
+            _keep_extras(entry, new / entry.name)

@@ -1,6 +1,9 @@
 """What classifiers read: images or embeddings, in whichever form the user has them."""
 
+import glob
 import itertools
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -27,7 +30,11 @@ def read_unlabelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -
 
 def read_labelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Labelled[Samples, Array]:
     path = Path(path)
-    return read_labelled_embeddings(path) if _holds_embeddings(path) else labelled_files(path, suffixes)
+    data: Labelled[Samples, Array]
+    data = read_labelled_embeddings(path) if _holds_embeddings(path) else labelled_files(path, suffixes)
+    shown = ", ".join(data.classes[:8]) + (", …" if len(data.classes) > 8 else "")
+    logging.getLogger("da_core").info("%s: %d samples in %d classes (%s)", path, len(data), len(data.classes), shown)
+    return data
 
 
 def in_content_order(data: Unlabelled[Samples]) -> Unlabelled[Samples]:
@@ -35,18 +42,35 @@ def in_content_order(data: Unlabelled[Samples]) -> Unlabelled[Samples]:
     if not isinstance(files := data.items, list):
         return data
     order = np.argsort([file_digest(file) for file in files], kind="stable")
-    return Unlabelled(data.origin, [data.ids[row] for row in order], [files[row] for row in order])
+    return data.at(order, [files[row] for row in order])
 
 
-def embedded(data: Unlabelled[Samples], encoder: Encoder | None, device: str) -> Array:
-    """One row a sample. `encoder` is None for a model that was made from embedding files."""
+def embedded(data: Unlabelled[Samples], encoder: Encoder | None, device: str, columns: Sequence[str] = ()) -> Array:
+    """One row a sample. `encoder` is None for a model made from embedding files, whose `columns` may have had names."""
     if not isinstance(data.items, list):
-        return data.items
+        return in_column_order(data.items, data.columns, columns, data.origin)
     if encoder is None:
         raise InputError(
             f"{data.origin}: holds images, but the source was embeddings. Give embeddings of that encoder."
         )
     return encoder.embed(data.items, device)
+
+
+def in_column_order(x: Array, names: Sequence[str], wanted: Sequence[str], origin: object) -> Array:
+    """Columns match by name where both sides have names."""
+    if not (names and wanted) or list(names) == list(wanted):
+        return x
+    if odd := sorted(set(names) ^ set(wanted), key=str):
+        raise InputError(f"{origin}: it and the source differ in the column {odd[0]!r}. Give both the same columns.")
+    return x[:, [names.index(name) for name in wanted]]
+
+
+def require_like_lengths(target: Array, source: Array, origin: object) -> None:
+    """Rows scaled to unit length on one side alone are a slip in the pipeline, not a shift."""
+    units = [np.allclose(np.linalg.norm(np.float32(x[:100]), axis=1), 1, atol=0.01) for x in (target, source)]
+    if units[0] != units[1] and min(len(target), len(source)) > 1:
+        side = "its rows" if units[0] else "the source's rows"
+        raise InputError(f"{origin}: only {side} are scaled to unit length. Normalise both domains, or neither.")
 
 
 def require_width(x: Array, width: int, origin: object) -> Array:
@@ -58,6 +82,8 @@ def require_width(x: Array, width: int, origin: object) -> Array:
 def require_classes(data: Labelled[Samples, Array]) -> None:
     if len(data.classes) < 2:
         raise InputError(f"{data.inputs.origin}: has only the class {data.classes[0]!r}. Training needs at least two.")
+    if len(data.classes) > max(0.9 * len(data), 10):
+        raise InputError(f"{data.inputs.origin}: nearly every sample has a label of its own. Give classes as labels.")
 
 
 def _holds_embeddings(path: Path) -> bool:
@@ -68,7 +94,12 @@ def _holds_embeddings(path: Path) -> bool:
     rows = [row for top in tops for row in top]
     numbers = max((sum(map(tables.is_number, row)) for row in rows), default=0)
     names_files = any(tables.heading(cell) in set(tables.ID_COLUMNS) - {"id"} for row in rows for cell in row)
-    return numbers > 15 or (not names_files and (numbers > 3 or any(map(_has_fractions, rows))))
+    if numbers > 15 or names_files or not (numbers > 3 or any(map(_has_fractions, rows))):
+        return numbers > 15
+    # Files may be named by numbers: `100,2,54` could be the image 100.png.
+    stem = glob.escape(next((row[0] for row in reversed(rows) if len(row) > 2 and row[0]), "-").replace("/", "_"))
+    beside = (file for depth in ("", "*/") for file in path.parent.glob(f"{depth}{stem}.*"))
+    return not any(file.suffix.lower() in IMAGE_SUFFIXES for file in beside)
 
 
 def _has_fractions(row: list[str]) -> bool:

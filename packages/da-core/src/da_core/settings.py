@@ -1,7 +1,7 @@
 """Typed settings: a recipe's values, replaced by the user's."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,11 +40,23 @@ def validated(kind: type[S], values: Mapping[str, Any], origin: object) -> S:
         return kind.model_validate(values)
     except ValidationError as error:
         faults = (
-            f"{'.'.join(map(str, fault['loc']))}: "
-            + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+            f"{_key(fault['loc'], values)}: "
+            + ("no such setting here" if fault["type"] == "extra_forbidden" else fault["msg"])
             for fault in error.errors()
         )
         raise InputError(f"{origin}: {'; '.join(faults)}.") from error
+
+
+def _key(location: Sequence[int | str], values: Any) -> str:
+    """The key as the user wrote it, without the names of union members that pydantic puts in."""
+    written = []
+    for position, part in enumerate(location):
+        if part in (range(len(values)) if isinstance(values, list) else values if isinstance(values, Mapping) else ()):
+            values = values[part]
+        elif position < len(location) - 1:
+            continue
+        written.append(str(part))
+    return ".".join(written)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

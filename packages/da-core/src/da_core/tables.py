@@ -74,6 +74,11 @@ def as_text(value: object) -> str:
     return "" if value is None else (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
+def owners(cells: Sequence[str]) -> list[str]:
+    """A column of groups, in which a sample that has none gets one of its own."""
+    return [f"row {row}" if cell in MISSING else class_name(cell) for row, cell in enumerate(cells)]
+
+
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 

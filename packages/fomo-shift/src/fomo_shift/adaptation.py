@@ -11,7 +11,7 @@ from fomo_shift.guarded import Choice, choose
 from fomo_shift.maps import Identity, Map, kind_of
 from fomo_shift.moments import match_moments
 from fomo_shift.recipes import Guarded, Mmd, Moments
-from fomo_shift.survey import Probabilities, Survey, take_survey
+from fomo_shift.survey import Probabilities, Survey
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,12 @@ class Fitted:
 def fit_adapter(
     target: Array,
     reference: Array,
+    survey: Survey,
     head: Probabilities | None,
     settings: Guarded | Moments | Mmd,
     options: Options,
-    survey: Survey | None = None,
 ) -> Fitted:
-    """Give a `survey` when the rows are not independent, as tiles are not: the evidence then comes from it."""
-    survey = survey or take_survey(target, reference, head, options.seed)
+    """The evidence comes from the `survey`, and so does the default recipe's correction."""
     evidence, curves = weigh(survey), Curves()
     if isinstance(settings, Guarded):
         choice = choose(survey, evidence, head, settings)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from fomo_shift.maps import ClassShift, directions
 from fomo_shift.survey import Survey
 
-NEIGHBOURS, ROUNDS = 5, 8
+NEIGHBOURS, ROUNDS = 6, 8
 # A class's place in the reference counts as this many target rows, which keeps absent classes from capturing others.
 PRIOR_ROWS = 8
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from da_core.data import Array
+from da_core.linalg import class_means, one_hot
 from scipy.optimize import nnls
 from scipy.special import chdtrc
 
@@ -31,7 +32,8 @@ class Evidence:
 
     @property
     def finding(self) -> str:
-        return f"The target lies {self.unexplained:.2f} standard deviations from any class mix of the reference."
+        size = f"The target lies {self.unexplained:.2f} standard deviations from any class mix of the reference"
+        return f"{size}." if self.unexplained < 1 else f"{size}: so far that much of the loss will probably remain."
 
     def doubt(self, least_shift: float) -> str | None:
         """Why the model is better left alone, if it is."""
@@ -46,20 +48,23 @@ class Evidence:
 
 def weigh(survey: Survey) -> Evidence:
     cells, target = survey.whitened(survey.means).astype(float), survey.whitened(survey.target)
-    difference = target.mean(0, dtype=float)
-    closest = closest_mix(cells, difference)
-    left = np.sum((difference - closest @ cells) ** 2)
+    reference, difference = survey.whitened(survey.reference), target.mean(0, dtype=float)
+    parts = [survey.reference_cells] + ([] if survey.columns is None else [survey.clusters])
+    member = np.hstack([one_hot(part, part.max() + 1) for part in parts])
+    # The weight of each reference row in the mix that comes closest.
+    weights = member / member.sum(0) @ closest_mix(class_means(reference, member), difference)
+    left = np.sum((difference - weights @ reference) ** 2)
 
-    within = survey.whitened(survey.reference) - cells[survey.reference_cells]
+    within = reference - cells[survey.reference_cells]
     spread = max(float(np.sum(within**2)) / len(within), 1e-12)
     # Reference rows chose the whitening, so only the target's show how noisy new rows are.
     scatter = target - cells[survey.target_cells]
     scatter -= scatter.mean(0)
     covariance = scatter.T @ scatter / max(len(scatter) - 1, 1)
     variance = max(float(np.trace(covariance)), spread)
-    noise = variance * (1 / len(target) + np.sum(closest**2 / np.bincount(survey.reference_cells)))
+    noise = variance * np.array([1 / len(target), weights @ weights])
     freedom = max(np.trace(covariance) ** 2 / max(np.sum(covariance**2), 1e-30), 1)
-    excess = max(left - noise, 0)
+    excess = max(left - noise.sum(), 0)
 
     seen = np.bincount(survey.target_cells, minlength=len(cells)) / len(target)
     # Clusters rise and fall together, in classes that we cannot see: assume the fewest, which can change most.
@@ -70,7 +75,7 @@ def weigh(survey: Survey) -> Evidence:
         samples=min(len(target), len(within)),
         shift=float(np.sqrt(difference @ difference / spread)),
         unexplained=float(np.sqrt(excess / spread)),
-        p_value=float(chdtrc(freedom, freedom * left / noise)),
+        p_value=float(chdtrc(freedom, freedom * left / (noise @ survey.crowding))),
         acquisition=(survey.target.mean(0, dtype=float) - (survey.mix + change) @ survey.means).astype(np.float32),
     )
 

@@ -2,11 +2,13 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Unlabelled
 from da_core.embeddings import matrix_name
+from da_core.errors import reading
 from da_core.outputs import staged
 
 from fomo_shift.inputs import Slides
@@ -30,10 +32,7 @@ def export(correction: Map, data: Unlabelled[object], x: Array | Slides, out: Pa
             if not (file := scratch / name).resolve().is_relative_to(scratch):
                 raise InputError(f"{data.origin}: {name} lies outside its folder. Give the slides' folder instead.")
             file.parent.mkdir(parents=True, exist_ok=True)
-            if file.suffix.lower() in (".h5", ".hdf5"):
-                _rewrite_h5(origin, file, apply(correction, tiles))
-            else:
-                _write(file, correction, tiles, np.arange(len(tiles)))
+            _rewrite(origin, file, apply(correction, tiles))
 
 
 def _write(file: Path, correction: Map, x: Array, ids: Array) -> None:
@@ -54,11 +53,26 @@ def _write(file: Path, correction: Map, x: Array, ids: Array) -> None:
             torch.save(torch.from_numpy(apply(correction, x)), file)
 
 
-def _rewrite_h5(origin: Path, file: Path, tiles: Array) -> None:
-    """A copy with new embeddings, so that tile coordinates and attributes come along."""
-    import h5py
+def _rewrite(origin: Path, file: Path, tiles: Array) -> None:
+    """A copy of a slide's file with new embeddings, so that tile coordinates and the like come along."""
+    match file.suffix.lower():
+        case ".npy":
+            with file.open("wb") as stream:
+                np.save(stream, tiles)
+        case ".npz":
+            with reading(origin, "plain arrays"), np.load(origin) as archive:
+                fields: dict[str, Any] = dict(archive) | {matrix_name(list(archive), origin): tiles}
+            with file.open("wb") as stream:
+                np.savez(stream, **fields)
+        case ".h5" | ".hdf5":
+            import h5py
 
-    shutil.copyfile(origin, file)
-    with h5py.File(file, "r+") as store:
-        dataset = store[matrix_name(list(store), origin)]
-        dataset[...] = tiles.reshape(dataset.shape)
+            shutil.copyfile(origin, file)
+            with h5py.File(file, "r+") as store:
+                dataset = store[matrix_name(list(store), origin)]
+                dataset[...] = tiles.reshape(dataset.shape)
+        case _:
+            import torch
+
+            old, new = torch.load(origin, map_location="cpu", weights_only=True), torch.from_numpy(tiles)
+            torch.save(old | {matrix_name(list(old), origin): new} if isinstance(old, dict) else new, file)

@@ -1,6 +1,6 @@
 """The user's files as embeddings: one row a sample, or one bag of tile rows a slide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,11 +60,13 @@ def holds_images(data: Unlabelled[Samples]) -> bool:
     return isinstance(data.items, list) and not holds_slides(data)
 
 
-def features(data: Unlabelled[Samples], encoder: Encoder | None, device: str, width: int | None) -> Array | Slides:
-    """`width` is the source's, once that is known."""
+def features(
+    data: Unlabelled[Samples], encoder: Encoder | None, device: str, width: int | None, columns: Sequence[str] = ()
+) -> Array | Slides:
+    """`width` and `columns` are the source's, once they are known."""
     if isinstance(data.items, list) and holds_slides(data):
         return Slides(data.items, width or read_embeddings(data.items[0]).items.shape[1])
-    x = embedded(data, encoder, device)
+    x = embedded(data, encoder, device, columns)
     return require_width(x, width or x.shape[1], data.origin)
 
 

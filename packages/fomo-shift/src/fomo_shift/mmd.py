@@ -78,4 +78,7 @@ def _paired_rows(x: Array, y: Array, count: int, seed: int) -> list[tuple[Tensor
 
 
 def _draw(rows: Tensor, count: int) -> Tensor:
-    return rows[torch.randperm(len(rows))[:count]]
+    """Without replacement. From a large pool, dropping the odd repeat is far cheaper than a shuffle."""
+    return rows[
+        torch.randint(len(rows), (count,)).unique() if len(rows) > 100 * count else torch.randperm(len(rows))[:count]
+    ]

@@ -33,6 +33,7 @@ class Model:
     recipe: Recipe
     encoder: Encoder | None
     width: int
+    columns: tuple[str, ...]
     slides: bool
     head: Callable[[Array], Array] | None = None
     classes: tuple[str, ...] = ()
@@ -47,7 +48,7 @@ class Model:
         if holds_slides(data) != self.slides:
             wanted = "a folder with one tile embedding file a slide" if self.slides else "images or one embedding file"
             raise InputError(f"{data.origin}: is not the kind of data that the source was. Give {wanted}.")
-        return features(data, self.encoder, device, self.width)
+        return features(data, self.encoder, device, self.width, self.columns)
 
     def probabilities(self, x: Array | Slides) -> Array:
         """Tiles are corrected first, and pooled afterwards."""
@@ -69,6 +70,7 @@ class Model:
             "classes": self.classes,
             "encoder": self.encoder and self.encoder.model_dump(),
             "width": self.width,
+            "columns": self.columns,
             "slides": self.slides,
             "head": head,
             "correction": kind_of(self.correction),
@@ -88,6 +90,7 @@ class Model:
                 Recipe.model_validate(details["settings"]),
                 details["encoder"] and Encoder.model_validate(details["encoder"]),
                 details["width"],
+                tuple(details["columns"]),
                 details["slides"],
                 _unpack(details["head"], under("head", stored.weights), function),
                 tuple(details["classes"]),
@@ -116,6 +119,10 @@ def _unpack(
 ) -> Callable[[Array], Array] | None:
     if function and head["kind"] != "function":
         raise InputError("--head is only for a model that was adapted with module:function. Leave it out.")
+    if function and function != head["name"]:
+        raise InputError(
+            f"The model was adapted for the head {head['name']}, not {function}. Name that, or adapt again."
+        )
     match head["kind"]:
         case "logistic":
             return Logistic(**arrays)

@@ -25,6 +25,7 @@ class OwnHead:
     function: Callable[[Array], Any]
     graph: bytes | None = None
     logits: bool = False
+    classes: tuple[str, ...] = ()
 
     def __call__(self, x: Array) -> Array:
         scores = self._scores(x)
@@ -34,10 +35,13 @@ class OwnHead:
         return np.hstack([1 - positive, positive])
 
     def calibrated(self, x: Array) -> "OwnHead":
-        """Settle once, on source rows, whether it answers in logits: a single row could look like either."""
-        scores = self._scores(x)
+        """Settle on source rows its class names, and whether it answers in logits: one row may look like either."""
+        scores, first = self._scores(x), self.function(np.array(x[:1], np.float32))[0]
+        classes = tuple(map(class_name, first)) if isinstance(first, dict) else self.classes
         sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(1), 1, atol=1e-2)
-        return replace(self, logits=not (sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-5))
+        return replace(
+            self, classes=classes, logits=not (sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-5)
+        )
 
     def _scores(self, x: Array) -> Array:
         try:
@@ -62,10 +66,12 @@ def load_head(name: str) -> OwnHead:
         raise InputError(f"The head {name!r} is not an .onnx file, module:function or none.")
     sys.path.append(str(Path.cwd()))  # a command does not otherwise look where the user stands
     try:
-        found = pkgutil.resolve_name(name)
+        found = pkgutil.resolve_name(name.replace(".py:", ":"))
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{name}: cannot be imported ({error}). Run the command beside the module.") from error
-    return OwnHead(name, getattr(found, "predict_proba", found))
+    return OwnHead(
+        name, getattr(found, "predict_proba", found), classes=tuple(map(class_name, getattr(found, "classes_", ())))
+    )
 
 
 def onnx_head(name: str, graph: bytes) -> OwnHead:
@@ -98,11 +104,12 @@ def column_names(
     names = tuple(map(class_name, given)) or (truth.classes if truth else tuple(map(str, range(count))))
     if len(set(names)) != count or len(names) != count:
         raise InputError(f"{name}: has {count} outputs for the classes {', '.join(names)}. Name each with --classes.")
-    if truth and not given:
-        confusion = np.zeros((count, count))
-        np.add.at(confusion, (probabilities.argmax(1), truth.labels[rows]), 1)
+    if truth and set(truth.classes) == set(names):
+        confusion, labels = np.zeros((count, count)), np.array([names.index(known) for known in truth.classes])
+        np.add.at(confusion, (probabilities.argmax(1), labels[truth.labels[rows]]), 1)
         columns, best = linear_sum_assignment(confusion, maximize=True)
-        if confusion[columns, best].sum() > confusion.trace():
+        # Names that the user gave get the benefit of the doubt.
+        if confusion[columns, best].sum() > confusion.trace() + bool(given) * len(rows) / 5:
             order = ",".join(names[index] for index in best)
             raise InputError(f"{name}: its outputs seem to be in the order {order}. Give the order with --classes.")
     return names

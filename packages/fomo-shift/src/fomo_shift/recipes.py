@@ -14,7 +14,7 @@ class Guarded(Settings):
     """
 
     kind: Literal["guarded"] = "guarded"
-    least_shift: float = Field(0.15, ge=0)
+    least_shift: float = Field(default=0.15, ge=0)
     by_class: bool = True
 
 
@@ -23,7 +23,7 @@ class Moments(Settings):
 
     kind: Literal["moments"] = "moments"
     form: Literal["mean", "per-coordinate", "coral", "monge"]
-    shrinkage: float | None = Field(None, ge=0, le=1)
+    shrinkage: float | None = Field(default=None, ge=0, le=1)
 
 
 class Mmd(Settings):
@@ -36,7 +36,7 @@ class Mmd(Settings):
     bandwidth: Literal["dynamic", "fixed", "multiple"] = "dynamic"
     clusters: PositiveInt = 1
     steps: PositiveInt = 1000
-    batch: int = Field(256, ge=2)
+    batch: int = Field(default=256, ge=2)
     learning_rate: PositiveFloat | None = None
 
 

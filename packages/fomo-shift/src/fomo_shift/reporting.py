@@ -22,7 +22,7 @@ def build_report(fitted: Fitted, model: Model) -> Report:
         Section(
             "Evidence",
             "A new class mix can move the target's mean only among the reference's class means. Whatever lies beyond "
-            "them is put down to acquisition. Sizes are in within-class standard deviations a coordinate.",
+            "them is put down to acquisition. Sizes are in standard deviations: 1 is the usual spread within a class.",
             table=_evidence_table(fitted, model),
         ),
         Section(
@@ -89,7 +89,8 @@ def _projection(fitted: Fitted) -> Figure:
         (after, "After", fitted.correction(target), ADAPTED if fitted.verdict == "adapted" else TARGET),
     ):
         for label, points, shade in (("reference", reference, SOURCE), ("target", rows, colour)):
-            panel.scatter(*((points - centre) @ axes).T, s=9, alpha=0.5, linewidths=0, color=shade, label=label)
+            along, across = ((points - centre) @ axes).T
+            panel.scatter(along, across, s=9, alpha=0.5, linewidths=0, color=shade, label=label)
         panel.set(title=title, xticks=[], yticks=[])
         panel.legend(frameon=False, markerscale=2, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0))
     after.sharex(before)

@@ -1,5 +1,6 @@
 """The source-only model: embed the source, then train a head on it or take the user's."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +31,7 @@ def read_source(path: AnyPath, head: str | None) -> tuple[Unlabelled[Samples], T
             if head is None:
                 require_classes(truth)
             return truth.inputs, truth
+        logging.getLogger("da_core").info("%s: no labels found, so no head is trained", path)
     return read_unlabelled(path, suffixes), None
 
 
@@ -39,7 +41,7 @@ def bare_model(data: Unlabelled[Samples], recipe: Recipe, options: Options) -> t
         raise InputError(f"{data.origin}: attention pooling needs a folder with one tile embedding file a slide.")
     encoder = recipe.encoder.pinned() if holds_images(data) else None
     x = features(data, encoder, options.device, None)
-    return Model(recipe, encoder, x.width if isinstance(x, Slides) else x.shape[1], holds_slides(data)), x
+    return Model(recipe, encoder, x.width if isinstance(x, Slides) else x.shape[1], data.columns, holds_slides(data)), x
 
 
 def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Options) -> Model:
@@ -72,7 +74,13 @@ def with_own_head(model: Model, x: Array | Slides, truth: Truth | None, name: st
     probe = np.stack([tiles.mean(0) for tiles in probe]) if isinstance(probe, Slides) else probe
     head = load_head(name).calibrated(probe)
     probabilities = head(probe)
-    model = replace(model, head=head, classes=column_names(name, probabilities, classes, truth, rows))
+    model = replace(
+        model,
+        head=head,
+        classes=column_names(
+            name, probabilities, head.classes if set(classes) <= set(head.classes) else classes, truth, rows
+        ),
+    )
     return _scored(model, probabilities, truth, rows) if truth else model
 
 

@@ -1,7 +1,7 @@
 """A sample of both domains, with the reference cut into cells: the head's classes or, without a head, clusters."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,39 +10,45 @@ from da_core.linalg import class_means, nearest, one_hot, power, principal_direc
 from da_core.rows import sample_rows
 
 Probabilities = Callable[[Array], Array]
+Groups = Sequence[str] | None
 # Means settle long before these sizes, so the cost of a fit stops growing here.
 SAMPLE_ROWS, ROWS_A_CELL, SCREENED_ROWS = 4096, 20, 32768
-DIRECTIONS, CLUSTERS = 256, 32
+DIRECTIONS, CLUSTERS, ROWS_A_CLUSTER = 256, 128, 4
 
 
 @dataclass(frozen=True)
 class Survey:
     """Rows are as the user gave them. (row − centre)·basis whitens the spread within cells.
 
-    `columns` are the head's outputs that became cells, or None when the cells are clusters.
+    `columns` are the head's outputs that became cells, or None when the cells are the `clusters`. Those are small,
+    so that they also follow kinds of sample that the head does not tell apart. `crowding` is how many rows of the
+    target, and of the reference, count as one because they share a patient.
     """
 
     reference: Array
     target: Array
     reference_cells: Array
     target_cells: Array
+    clusters: Array
     mix: Array
     means: Array
     centre: Array
     basis: Array
     columns: Array | None
+    crowding: Array
 
     def whitened(self, rows: Array) -> Array:
         return (rows - self.centre) @ self.basis
 
 
-def take_survey(target: Array, reference: Array, head: Probabilities | None, seed: int) -> Survey:
+def take_survey(
+    target: Array, reference: Array, head: Probabilities | None, seed: int, groups: tuple[Groups, Groups] = (None, None)
+) -> Survey:
+    """`groups` are the target's and the reference's."""
     random = np.random.default_rng(seed)
     reference = sample_rows(reference, SCREENED_ROWS if head else SAMPLE_ROWS, random)
-    columns, cells = np.unique(head(reference).argmax(1), return_inverse=True) if head else (None, None)
-    if columns is None or cells is None or len(columns) < 2:
-        columns, cells = None, clusters(reference, min(CLUSTERS, len(reference) // ROWS_A_CELL), seed)
-    counts = np.bincount(cells)
+    found, cells = np.unique(head(reference).argmax(1) if head else np.zeros(len(reference), int), return_inverse=True)
+    columns, counts = found if len(found) > 1 else None, np.bincount(cells)
     rows = max(SAMPLE_ROWS, ROWS_A_CELL * len(counts))
     if len(reference) > rows:  # equal shares, so that rare classes keep their rows
         order = random.permutation(len(cells))
@@ -50,16 +56,28 @@ def take_survey(target: Array, reference: Array, head: Probabilities | None, see
         reference, cells = reference[kept], cells[kept]
     target = sample_rows(target, rows, random)
 
-    mix, means = (counts / counts.sum()).astype(np.float32), class_means(reference, one_hot(cells, len(counts)))
     pooled = np.vstack([reference, target])
     pooled -= pooled.mean(0)
     span = principal_directions(pooled, DIRECTIONS)
-    centre, basis = mix @ means, span @ power(shrunk_covariance((reference - means[cells]) @ span), -0.5)
+    reduced = pooled[: len(reference)] @ span
+    small = clusters(reduced, min(CLUSTERS, len(reference) // ROWS_A_CLUSTER), seed)
+    if columns is None:
+        cells, counts = small, np.bincount(small)
+    mix, member = (counts / counts.sum()).astype(np.float32), one_hot(cells, len(counts))
+    means, whitening = class_means(reference, member), shrunk_covariance(reduced - class_means(reduced, member)[cells])
+    centre, basis = mix @ means, span @ power(whitening, -0.5)
     if head and columns is not None:
         target_cells = head(target)[:, columns].argmax(1)
     else:
         target_cells = nearest((target - centre) @ basis, (means - centre) @ basis, 1)[:, 0]
-    return Survey(reference, target, cells, target_cells, mix, means, centre, basis, columns)
+    crowding = np.array([_crowding(len(target), groups[0]), _crowding(len(reference), groups[1])])
+    return Survey(reference, target, cells, target_cells, small, mix, means, centre, basis, columns, crowding)
+
+
+def _crowding(sampled: int, groups: Groups) -> float:
+    """One group says nothing of how groups differ: it is the site itself."""
+    count = len(set(groups or ()))
+    return max(sampled / count, 1) if count > 1 else 1
 
 
 def clusters(rows: Array, count: int, seed: int) -> Array:

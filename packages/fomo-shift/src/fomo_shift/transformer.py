@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 from da_core import InputError, Options
 from da_core.data import Array
 from da_core.embeddings import checked
-from da_core.samples import require_width
+from da_core.samples import in_column_order, require_like_lengths, require_width
 from da_core.settings import resolve
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from fomo_shift.adaptation import fit_adapter
 from fomo_shift.maps import apply
 from fomo_shift.recipes import RECIPES
+from fomo_shift.survey import take_survey
 
 
 class Classifier(Protocol):
@@ -53,15 +54,18 @@ class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         `head` is only asked for probabilities. Without one, the default recipe can offer no more than a translation.
         """
         if head is not None and not hasattr(head, "predict_proba"):
-            raise InputError(f"The head, a {type(head).__name__}, has no predict_proba. Wrap it, or leave it out.")
+            raise InputError(f"The head, a {type(head).__name__}, has no predict_proba. Give it one, or leave it out.")
+        self.columns_ = list(getattr(reference, "columns", ()))
         reference = checked(reference, "reference")
-        target = require_width(checked(X, "target"), reference.shape[1], "target")
+        self.n_features_in_ = reference.shape[1]
+        require_like_lengths(target := self._rows(X, "target"), reference, "target")
         changes = {"adapter": self.settings or {}}
         options = Options(recipe=self.recipe, settings=changes, seed=self.seed, device=self.device)
         probabilities = None if head is None else head.predict_proba
-        fitted = fit_adapter(target, reference, probabilities, resolve(RECIPES, options).adapter, options)
+        settings, survey = resolve(RECIPES, options).adapter, take_survey(target, reference, probabilities, self.seed)
+        fitted = fit_adapter(target, reference, survey, probabilities, settings, options)
         self.map_, self.verdict_, self.reason_ = fitted.correction, fitted.verdict, fitted.reason
-        self.evidence_, self.n_features_in_ = fitted.figures, target.shape[1]
+        self.evidence_ = fitted.figures
         return self
 
     def transform(self, X: ArrayLike, out: Array | None = None) -> Array:
@@ -69,5 +73,9 @@ class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
         A memory-mapped `X` gives a result that is mapped too, onto a file in the cache that goes when the array does.
         """
-        check_is_fitted(self)
-        return apply(self.map_, require_width(checked(X, "X"), self.n_features_in_, "X"), out)
+        check_is_fitted(self, "map_")
+        return apply(self.map_, self._rows(X, "X"), out)
+
+    def _rows(self, X: ArrayLike, name: str) -> Array:
+        rows = require_width(checked(X, name), self.n_features_in_, name)
+        return in_column_order(rows, list(getattr(X, "columns", ())), self.columns_, name)

@@ -10,9 +10,16 @@ from da_core.classification import class_scores
 from da_core.data import Array, Unlabelled
 from da_core.frozen import with_encoder
 from da_core.models import vacant_for_model
-from da_core.outputs import vacant
+from da_core.outputs import vacant, vacant_for_table
 from da_core.report import Report
-from da_core.samples import Samples, in_content_order, read_labelled, read_unlabelled, require_classes
+from da_core.samples import (
+    Samples,
+    in_content_order,
+    read_labelled,
+    read_unlabelled,
+    require_classes,
+    require_like_lengths,
+)
 from da_core.scores import Scores
 from da_core.settings import resolve
 
@@ -23,7 +30,7 @@ from fomo_shift.maps import Identity
 from fomo_shift.model import Model
 from fomo_shift.recipes import RECIPES, Guarded
 from fomo_shift.source import bare_model, read_source, with_own_head, with_trained_head
-from fomo_shift.survey import take_survey
+from fomo_shift.survey import Groups, take_survey
 
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
@@ -53,20 +60,20 @@ def adapt(
         model = with_own_head(model, reference, truth, head, classes)
     elif truth:
         model = with_trained_head(model, reference, truth, options)
-    fitted = _fit(shifted, reference, model, options)
+    fitted = _fit(shifted, reference, away.origin, (away.groups, home.groups), model, options)
     report = build_report(fitted, model)
     replace(model, correction=fitted.correction).save(out, report)
     return report
 
 
 def predict(folder: AnyPath, path: AnyPath, out: AnyPath, head: str | None, options: Options) -> None:
-    out, model = vacant(out, options.overwrite), Model.load(folder, head)
+    out, model = vacant_for_table(out, options.overwrite, path), Model.load(folder, head)
     data = _read_for(model, path)
     model.predict(data, model.features(data, options.device)).write(out)
 
 
 def transform(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> None:
-    out, model = vacant(out, options.overwrite), Model.load(folder)
+    out, model = vacant(out, options.overwrite, path), Model.load(folder)
     if not model.slides:
         check_suffix(out)
     data = _read_for(model, path)
@@ -90,13 +97,23 @@ def _read_for(model: Model, path: AnyPath) -> Unlabelled[Samples]:
     return read_unlabelled(path, suffixes_at(path))
 
 
-def _fit(target: Array | Slides, reference: Array | Slides, model: Model, options: Options) -> Fitted:
+def _fit(
+    target: Array | Slides,
+    reference: Array | Slides,
+    origin: Path,
+    groups: tuple[Groups, Groups],
+    model: Model,
+    options: Options,
+) -> Fitted:
     settings = model.recipe.adapter
     if not (isinstance(target, Slides) and isinstance(reference, Slides)):
-        return fit_adapter(np.asanyarray(target), np.asanyarray(reference), model.head, settings, options)
+        target, reference = np.asanyarray(target), np.asanyarray(reference)
+        require_like_lengths(target, reference, origin)
+        survey = take_survey(target, reference, model.head, options.seed, groups)
+        return fit_adapter(target, reference, survey, model.head, settings, options)
     # Tiles of one slide are not independent, and have no class of their own: the evidence comes from slide means.
     (target_means, target_tiles), (means, tiles) = target.summary(options.seed), reference.summary(options.seed)
-    survey = take_survey(target_means, means, None if model.attends else model.head, options.seed)
+    survey = take_survey(target_means, means, None if model.attends else model.head, options.seed, groups)
     if isinstance(settings, Guarded):
         settings = settings.model_copy(update={"by_class": False})
-    return fit_adapter(target_tiles, tiles, None, settings, options, survey)
+    return fit_adapter(target_tiles, tiles, survey, None, settings, options)

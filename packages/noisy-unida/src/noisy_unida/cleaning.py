@@ -1,10 +1,11 @@
 """Finding the true classes behind noisy labels, with no noise rate given.
 
 EM over a model in which a sample's features decide its class, and its class decides its label through a transition
-matrix. What the features say about a sample is learned from all samples but that one.
+matrix. What the features say about a sample is learned from other samples alone, and never from
+those of its own patient, which would share a wrong label.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from da_core.data import Array
@@ -15,17 +16,21 @@ from scipy.special import softmax
 from noisy_unida.clusters import TREE_ROWS, class_clusters
 from noisy_unida.space import project, projection
 
-NEIGHBOURS, ROUNDS, PRIOR_ROWS = 5, 8, 3
+NEIGHBOURS, ROUNDS, PRIOR_ROWS, FOLDS = 5, 8, 3, 10
 SHARPNESS = (4, 6, 9, 13, 20, 30)
 
 
 @dataclass(frozen=True)
 class Cleaned:
-    """`posterior` is samples × true classes. `fit` is the mean log-likelihood of each label, given all the others."""
+    """`posterior` is samples × true classes. `fit` is the mean log-likelihood of each label, given all the others.
+
+    Labels are not `judged` where classes form no clusters: a wrong label then looks just like a hard sample.
+    """
 
     labels: Array
     posterior: Array
     fit: float
+    judged: bool = True
 
     @property
     def doubt(self) -> Array:
@@ -52,29 +57,39 @@ class Cleaned:
 
 
 class _Others:
-    """What all other samples say about each one: the mean of a ridge regression without it and of its neighbours."""
+    """What other groups say about each sample: the mean of a cross-validated ridge regression and its neighbours."""
 
-    def __init__(self, z: Array) -> None:
-        self.z, self.graph = z, neighbour_graph(z, NEIGHBOURS, loops=False)
-        width = z.shape[1]
-        self.solved = z @ np.linalg.inv(z.T @ z + max(len(z) / width, 1) * np.eye(width, dtype=z.dtype))
-        self.leverage = np.einsum("ij,ij->i", self.solved, z)[:, None]
+    def __init__(self, z: Array, groups: Array) -> None:
+        self.z, self.graph = z, neighbour_graph(z, NEIGHBOURS, groups)
+        fold = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLDS
+        self.folds = [np.flatnonzero(fold == index) for index in np.unique(fold)]
+        width, self.solved = z.shape[1], np.empty_like(z)
+        gram = z.T @ z + max(len(z) / width, 1) * np.eye(width, dtype=z.dtype)
+        for rows in self.folds:
+            self.solved[rows] = np.linalg.solve(gram - z[rows].T @ z[rows], z[rows].T).T
 
     def __call__(self, membership: Array) -> Array:
         centred = membership - (mean := membership.mean(0))
-        ridge = (self.solved @ (self.z.T @ centred) - self.leverage * centred) / (1 - self.leverage) + mean
-        return (ridge + self.graph @ membership) / 2
+        total, ridge = self.z.T @ centred, np.empty_like(centred)
+        for rows in self.folds:
+            ridge[rows] = self.solved[rows] @ (total - self.z[rows].T @ centred[rows])
+        return (ridge + mean + self.graph @ membership) / 2
 
 
-def clean(x: Array, labels: Array, classes: int) -> Cleaned:
+def clean(x: Array, labels: Array, classes: int, groups: Array | None = None) -> Cleaned:
     """The best fit of three: the labels as they are, EM from the neighbours' labels, and EM from clusters."""
     z = unit(project(x, *projection(x)))
-    others, given = _Others(z), one_hot(labels, classes)
+    owners = np.unique(np.arange(len(z)) if groups is None else groups, return_inverse=True)[1]
+    # With hardly more groups than classes, a class would have no other group to speak for it.
+    others, given = _Others(z, owners if owners.max() >= 3 * classes else np.arange(len(z))), one_hot(labels, classes)
     starts = [softmax(20 * propagate(others.graph, others.graph @ given, 0.5), axis=1)]
     if min(len(z), TREE_ROWS) >= 8 * classes:
         starts.append(one_hot(class_clusters(unit(propagate(others.graph, z, 0.5)), labels, classes), classes))
     as_given = Cleaned(labels, given, _explain(others(given), given)[1])
-    return max([as_given, *(_refine(start, labels, others) for start in starts)], key=lambda found: found.fit)
+    best = max([as_given, *(_refine(start, labels, others) for start in starts)], key=lambda found: found.fit)
+    found = one_hot(best.posterior.argmax(1), classes)
+    agreement, chance = np.sum(found * (others.graph @ found)) / len(found), np.sum(found.mean(0) ** 2)
+    return best if agreement >= (1 + chance) / 2 else replace(as_given, judged=False)
 
 
 def _refine(membership: Array, labels: Array, others: _Others) -> Cleaned:

@@ -95,7 +95,7 @@ class Updates:
 def optimise(
     updates: Updates, source: Samples, labels: Array, target: Samples | None, size: int, trainer: Trainer
 ) -> None:
-    """Train in place. Without a target, every iteration is plain cross-entropy on the same source batches."""
+    """Train in place. Without a target, every iteration is plain cross-entropy."""
     batch, device = updates.settings.batch, trainer.device
     # Balanced over the labels as given, with replacement.
     ladder, y = torch.from_numpy(np.cumsum(1 / np.bincount(labels)[labels])), torch.from_numpy(labels)

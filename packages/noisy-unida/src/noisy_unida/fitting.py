@@ -1,12 +1,14 @@
 """A recipe's stages in order: clean the labels, train the heads, match the prototypes."""
 
+import logging
 from dataclasses import dataclass, replace
 
+import numpy as np
 from da_core import InputError, Options
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.linalg import one_hot
 from da_core.report import Curves
-from da_core.samples import Samples, embedded, require_classes
+from da_core.samples import Samples, embedded, require_classes, require_like_lengths
 
 from noisy_unida.cleaning import Cleaned, clean
 from noisy_unida.matching import Match, match, source_prototypes
@@ -42,10 +44,16 @@ def fit(
     count, device = len(source.classes), options.device
     encoder = recipe.encoder.pinned() if isinstance(source.inputs.items, list) else None
     frozen = embedded(source.inputs, encoder, device)
-    model = Model(recipe, source.classes, encoder, frozen.shape[1])
+    model = Model(recipe, source.classes, encoder, frozen.shape[1], source.inputs.columns)
     home, away = source.inputs.items if model.finetunes else frozen, model.inputs(target, device) if target else None
+    if target and isinstance(away, np.ndarray):
+        require_like_lengths(away, frozen, target.origin)
 
-    cleaned, curves = clean(frozen, source.labels, count), Curves()
+    cleaned, curves = clean(frozen, source.labels, count, source.groups), Curves()
+    if not cleaned.judged:
+        logging.getLogger("da_core").info(
+            "The source's classes overlap too much to judge its labels: none is a suspect."
+        )
     given = one_hot(source.labels, count)
     # A trace of the given labels keeps a prototype for a class that cleaning has emptied.
     membership = 0.999 * cleaned.posterior + 0.001 * given if recipe.relabel else given

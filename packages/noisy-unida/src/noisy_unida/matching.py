@@ -21,7 +21,7 @@ from noisy_unida.prototypes import VOTERS, Prototypes
 from noisy_unida.recipes import Matching
 from noisy_unida.space import project, projection
 
-NEIGHBOURS, LEAST_SAMPLES = 5, 20
+NEIGHBOURS, LEAST_SAMPLES = 6, 20
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class Model:
     classes: tuple[str, ...]
     encoder: Encoder | None
     width: int
+    columns: tuple[str, ...]
     learner: "Learner | None" = None
     prototypes: Prototypes | None = None
 
@@ -55,7 +56,7 @@ class Model:
     def inputs(self, data: Unlabelled[Samples], device: str) -> Samples:
         """Image files for a network that is fine-tuned; otherwise embeddings."""
         if not self.finetunes:
-            return require_width(embedded(data, self.encoder, device), self.width, data.origin)
+            return require_width(embedded(data, self.encoder, device, self.columns), self.width, data.origin)
         if not isinstance(data.items, list):
             raise InputError(f"{data.origin}: holds embeddings, but this model fine-tunes its encoder. Give images.")
         return data.items
@@ -84,6 +85,7 @@ class Model:
             "classes": self.classes,
             "encoder": self.encoder and self.encoder.model_dump(),
             "width": self.width,
+            "columns": self.columns,
             "heads_met_target": bool(self.learner and self.learner.adapted),
             "settings": self.recipe.model_dump(exclude={"encoder"}),
         }
@@ -107,4 +109,12 @@ class Model:
                     arrays, settings, encoder if settings.finetune else None, details["heads_met_target"]
                 )
             prototypes = Prototypes(**under("prototypes", stored.weights)) if recipe.matching else None
-            return cls(recipe, tuple(details["classes"]), encoder, details["width"], learner, prototypes)
+            return cls(
+                recipe,
+                tuple(details["classes"]),
+                encoder,
+                details["width"],
+                tuple(details["columns"]),
+                learner,
+                prototypes,
+            )

@@ -17,24 +17,24 @@ class Divergence(Settings):
 
     steps: PositiveInt = 5000
     warm_up: NonNegativeInt = 100
-    batch: int = Field(36, ge=2)
+    batch: int = Field(default=36, ge=2)
     learning_rate: PositiveFloat = 0.01
     feature_rate: NonNegativeFloat = 0.1
     agreement_weight: NonNegativeFloat = 0.1
     target_weight: NonNegativeFloat = 0.05
     repeats: NonNegativeInt = 4
-    noise_rate: float | None = Field(None, ge=0, lt=1)
+    noise_rate: float | None = Field(default=None, ge=0, lt=1)
     threshold: PositiveFloat | None = None
     margin: NonNegativeFloat | None = None
     finetune: bool = True
     hidden: PositiveInt | None = None
-    confidence: float = Field(0.5, ge=0, le=1)
+    confidence: float = Field(default=0.5, ge=0, le=1)
 
 
 class Matching(Settings):
     """Matching prototypes. `reach` is the weight of a sample's neighbours; `rounds` move prototypes to the target."""
 
-    reach: float = Field(0.9, ge=0, lt=1)
+    reach: float = Field(default=0.9, ge=0, lt=1)
     rounds: NonNegativeInt = 2
 
 

@@ -15,6 +15,7 @@ from noisy_unida.findings import suspect_rows
 from noisy_unida.fitting import Fitted, Outlook
 
 COLUMNS, SHOWN_SUSPECTS, SHOWN_GROUPS, NAMED_CLASSES = 8, 16, 8, 40
+UNJUDGED = "The source's classes overlap too much to judge its labels, so they are taken as given."
 
 
 def build_report(
@@ -23,16 +24,13 @@ def build_report(
     match, cleaned, share = outlook.match, fitted.cleaned, float(outlook.target.unknown.mean())
     absent = [name for name, present in zip(source.classes, match.present, strict=True) if not present]
     kept = bool(match.doubt and fitted.model.prototypes)
-    reason = (
-        f"About {cleaned.noise_rate:.0%} of the source's labels look wrong. {int(match.present.sum())} of its "
-        f"{len(source.classes)} classes were found in the target, and {share:.0%} of the target is unknown."
-    )
+    noise = f"About {cleaned.noise_rate:.0%} of the source's labels look wrong." if cleaned.judged else UNJUDGED
+    seen = f"{int(match.present.sum())} of its {len(source.classes)} classes were found in the target."
     if match.doubt:
-        reason = (
-            f"{match.doubt} {'The source-only model is kept.' if kept else 'This recipe never falls back.'} {reason}"
-        )
+        seen = f"{match.doubt} {'The source-only model is kept.' if kept else 'This recipe never falls back.'}"
+    reason = f"{noise} {seen} The model calls {share:.0%} of the target unknown."
     evidence = {
-        "noise_rate": cleaned.noise_rate,
+        "noise_rate": cleaned.noise_rate if cleaned.judged else None,
         "suspect_labels": len(cleaned.suspects),
         "unknown_share": share,
         "unknown_groups": len(groups),
@@ -44,7 +42,8 @@ def build_report(
         _unknown(target, groups),
         Section(
             "Source classes in the target",
-            "The cosine between each class's source prototype and the target samples closest to it. "
+            "The cosine between each class's source prototype and the target samples closest to it. A class that "
+            "looks very different at the new site scores low too. "
             + (f"These seem absent: {', '.join(absent)}." if absent else "All seem present."),
             _likeness_figure(source.classes, outlook),
         ),
@@ -99,7 +98,7 @@ def _unknown(target: Unlabelled[Samples], groups: list[Array]) -> Section:
 def _suspects(source: Labelled[Samples, Array], fitted: Fitted) -> Section:
     title, table = "Suspect labels", suspect_rows(source, fitted.cleaned)
     if not table:
-        return Section(title, "There are none.")
+        return Section(title, "There are none." if fitted.cleaned.judged else UNJUDGED)
     text = f"The most doubtful of {len(table)}, with the given label and the likely one. suspects.csv ranks them all."
     if not isinstance(files := source.inputs.items, list):
         return Section(title, text, table=table[:SHOWN_SUSPECTS])

@@ -1,9 +1,9 @@
 """What the verbs do, from the user's files to the files that they get."""
 
-from da_core import AnyPath, Options, Report, Scores
+from da_core import AnyPath, InputError, Options, Report, Scores
 from da_core.frozen import with_encoder
 from da_core.models import vacant_for_model
-from da_core.outputs import vacant
+from da_core.outputs import vacant_for_table
 from da_core.samples import in_content_order, read_labelled, read_unlabelled
 from da_core.settings import resolve
 
@@ -11,11 +11,11 @@ from noisy_unida.findings import unknown_groups, write_label_findings, write_unk
 from noisy_unida.fitting import fit
 from noisy_unida.metrics import open_set_scores
 from noisy_unida.model import Model
-from noisy_unida.recipes import RECIPES
+from noisy_unida.recipes import RECIPES, Recipe
 
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
-    out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
+    out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
     fitted = fit(home := read_labelled(source), None, recipe, options)
     with fitted.model.stored().saving(out) as folder:
         write_label_findings(folder, home, fitted.cleaned)
@@ -25,7 +25,7 @@ def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) 
 def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> Report:
     from noisy_unida.reporting import build_report
 
-    out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
+    out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
     home, away = read_labelled(source), in_content_order(read_unlabelled(target))
     fitted = fit(home, away, recipe, options)
     assert fitted.outlook  # there was a target
@@ -38,10 +38,20 @@ def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, o
 
 
 def predict(model: AnyPath, data: AnyPath, out: AnyPath, options: Options) -> None:
-    out = vacant(out, options.overwrite)
+    out = vacant_for_table(out, options.overwrite, data)
     Model.load(model).predict(read_unlabelled(data), options.device).write(out)
 
 
 def evaluate(model: AnyPath, data: AnyPath, options: Options) -> Scores:
     loaded, truth = Model.load(model), read_labelled(data)
     return open_set_scores(loaded.predict(truth.inputs, options.device), truth)
+
+
+def _recipe(encoder: str | None, options: Options) -> Recipe:
+    """One stray key must not switch a whole stage on."""
+    recipe = resolve(RECIPES, with_encoder(options, encoder))
+    for stage in ("divergence", "matching"):
+        if getattr(recipe, stage) and not getattr(RECIPES[options.recipe], stage):
+            origin = options.config or "settings"
+            raise InputError(f"{origin}: the recipe {options.recipe} has no stage `{stage}`. Choose another --recipe.")
+    return recipe
