@@ -62,5 +62,7 @@ def _config(name: str) -> PretrainedCfg:
 
 def _create(name: str, size: int, **options: Any) -> torch.nn.Module:
     with torch.device("meta"):
-        fixed_size = timm.create_model(name).pretrained_cfg.get("fixed_input_size")
-    return timm.create_model(name, num_classes=0, **options, **({"img_size": size} if fixed_size else {}))
+        config: Any = timm.create_model(name).pretrained_cfg
+    if config.get("fixed_input_size"):
+        options["img_size"] = size
+    return timm.create_model(name, num_classes=0, **options)

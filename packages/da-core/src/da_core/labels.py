@@ -139,7 +139,7 @@ def _locator(table: Path, suffixes: tuple[str, ...]) -> Callable[[Entry], Path]:
                         index[key("/".join(parts[start:]))].add(file)
         name = key(name.removeprefix("./"))
         # A table of slides names the scans, where the folder holds their embeddings.
-        found = sorted(index.get(name) or index.get(re.sub(r"\.(svs|ndpi|mrxs|scn|tiff?)$", "", name), ()))
+        found = sorted(index.get(name) or index.get(re.sub(r"\.(svs|ndpi|mrxs|scn|tiff?)$", "", name)) or ())
         if len(found) > 1:
             raise InputError(f"{table}, line {entry.line}: {name!r} fits {found[0]} and {found[1]}. Give its path.")
         if not found and tables.heading(entry.name) in tables.ID_COLUMNS:

@@ -49,8 +49,10 @@ class Evidence:
 def weigh(survey: Survey) -> Evidence:
     cells, target = survey.whitened(survey.means).astype(float), survey.whitened(survey.target)
     reference, difference = survey.whitened(survey.reference), target.mean(0, dtype=float)
-    parts = [survey.reference_cells] + ([] if survey.columns is None else [survey.clusters])
-    member = np.hstack([one_hot(part, part.max() + 1) for part in parts])
+    member = one_hot(survey.reference_cells, len(cells))
+    if survey.columns is not None:
+        small = one_hot(survey.clusters, survey.clusters.max() + 1)
+        member = np.hstack([member, small[:, small.sum(0) > 2]])  # a stray row or two would explain any shift
     # The weight of each reference row in the mix that comes closest.
     weights = member / member.sum(0) @ closest_mix(class_means(reference, member), difference)
     left = np.sum((difference - weights @ reference) ** 2)
