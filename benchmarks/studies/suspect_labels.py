@@ -29,7 +29,9 @@ def ours(x: Array, given: Array) -> tuple[Array, Array]:
 
 def cleanlab(x: Array, given: Array, c: float) -> tuple[Array, Array]:
     centre, scale = spread(x)
-    held_out = cross_val_predict(LogisticRegression(C=c), (x - centre) / scale, given, method="predict_proba")
+    held_out = cross_val_predict(
+        LogisticRegression(C=c, max_iter=500), (x - centre) / scale, given, method="predict_proba"
+    )
     return find_label_issues(given, held_out, n_jobs=1), -get_label_quality_scores(given, held_out)
 
 
@@ -49,6 +51,6 @@ for noise in ("P20", "S20", "S45", "P45"):
     noisy = [(x, corrupt(truth, len(CLASSES), noise, seed=0), truth) for x, truth in domains]
     own = np.mean([measure(given != truth, *ours(x, given)) for x, given, truth in noisy], axis=0)
     # cleanlab gets the penalty that suits it best, chosen with the truth.
-    tried = [[measure(given != truth, *cleanlab(x, given, c)) for x, given, truth in noisy] for c in (1e-3, 1e-2, 1e-1)]
+    tried = [[measure(given != truth, *cleanlab(x, given, c)) for x, given, truth in noisy] for c in (1e-4, 1e-3, 1e-2)]
     peer = max(np.mean(tried, axis=1), key=lambda scores: scores[2])
     print(noise, "noisy-unida", (100 * own).round(1), "cleanlab", (100 * peer).round(1))

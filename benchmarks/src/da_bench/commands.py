@@ -86,10 +86,27 @@ def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
         return "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address in a browser."
     if not store.chosen and not store.database.exists():
         raise InputError(f"{results} holds no runs. Start with `da-bench run`, or give --results.")
-    print(f"Open http://127.0.0.1:{port} once the server has started. Ctrl-C stops it.", flush=True)
+    from da_bench.tracking import run_tables
+
+    print("Open a suite's runs once the server has started. Ctrl-C stops it.")
+    for name, page in run_tables(store).items():
+        print(f"\n{name}: http://127.0.0.1:{port}/{page}", flush=True)
     # Through the environment, since a database address may hold a password.
     environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": store.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    words = ["-P", "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    words = [
+        "-P",
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--uvicorn-opts",
+        "--log-level warning",
+    ]
     return os.execve(sys.executable, [sys.executable, *words], environment)
 
 

@@ -17,6 +17,13 @@ from mlflow.entities import Metric, Param, RunTag
 from da_bench.jobs import Job, Outcome
 from da_bench.store import Store
 
+# A saved view of the table of runs, which otherwise shows no score.
+VIEW = "gains"
+COLUMNS = [
+    *(f"metrics.`{name}`" for name in ("source_only", "adapted", "supervised", "gain")),
+    *(f"tags.`{name}`" for name in ("task", "recipe", "verdict")),
+]
+
 
 @dataclass(frozen=True)
 class Tracker:
@@ -34,8 +41,8 @@ class Tracker:
         client = MlflowClient(store.uri)
         if not (found := client.get_experiment_by_name(suite)):
             artifacts = None if store.is_server else (store.folder.resolve() / "artifacts").as_uri()
-            # Without this tag the UI opens the experiment in its view for language models, which lists no runs.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
+            view = json.dumps({"selectedColumns": COLUMNS})
+            tags = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": view}
             found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
         if found.lifecycle_stage != "active":
             raise InputError(f"The experiment {suite!r} was deleted. Restore it with `mlflow experiments restore`.")
@@ -69,6 +76,13 @@ class Tracker:
     def fail(self, run: str, log: str, status: str = "FAILED") -> None:
         self.client.log_text(run, log, "log.txt")
         self.client.set_terminated(run, status)
+
+
+def run_tables(store: Store) -> dict[str, str]:
+    """For each experiment, the UI's page with its table of runs. The front page would open a view that has none."""
+    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+    found = MlflowClient(store.uri).search_experiments()
+    return {item.name: f"#/experiments/{item.experiment_id}/runs?{query}" for item in found if item.name != "Default"}
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
