@@ -1,5 +1,6 @@
 """The `da-bench` command."""
 
+import logging
 import os
 import shlex
 import sys
@@ -45,6 +46,7 @@ def run(
     from da_bench import runner, terminal
     from da_bench.tracking import Tracker
 
+    logging.getLogger("da_core").setLevel(logging.WARNING)  # what each reader found is noise here
     runner.check(chosen, data)
     finished = []
     for result in runner.run_suite(chosen, data, device, Tracker.open(store, chosen.name, upload_reports)):
