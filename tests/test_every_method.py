@@ -60,9 +60,20 @@ def noisy_unida_case(folder, request):
     return case
 
 
+def olva_case(folder, request):
+    from olva.synthetic import MODALITIES, write_scans
+
+    source = write_scans(folder / "source", 2, MODALITIES["mr"], 0)
+    targets = label_file_targets(write_scans(folder / "target", 2, MODALITIES["ct"], 1), "labels/*")
+    brief = {"steps": 1, "batch": 2}
+    settings = {"slicing": {"size": 64}, "source": brief, "adaptation": brief}
+    return Case(source, targets, settings, {"default": {}, "paper": {}})
+
+
 CASES = {
     "fomo-shift": fomo_shift_case,
     "noisy-unida": noisy_unida_case,
+    "olva": olva_case,
 }
 
 

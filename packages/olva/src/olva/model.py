@@ -1,0 +1,60 @@
+"""A trained segmenter with all that it needs to read a scan, and its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from da_core import AnyPath, Report
+from da_core.errors import reading
+from da_core.models import StoredModel, prefixed, under
+
+from olva.geometry import Grid
+from olva.networks import Segmenter, build
+from olva.recipes import Recipe, Structures
+
+METHOD = "olva"
+
+
+@dataclass(frozen=True)
+class Model:
+    """`solid` lists the classes whose islands are pruned."""
+
+    recipe: Recipe
+    grid: Grid
+    structures: Structures
+    solid: list[int]
+    network: Segmenter
+
+    @classmethod
+    def untrained(
+        cls, recipe: Recipe, grid: Grid, structures: Structures, solid: list[int], device: torch.device
+    ) -> "Model":
+        network = build(recipe.network, len(structures), grid.size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return cls(recipe, grid, structures, solid, network)
+
+    @property
+    def classes(self) -> int:
+        return len(self.structures) + 1
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def save(self, out: Path, report: Report | None = None) -> None:
+        details = {
+            "structures": self.structures,
+            "solid": self.solid,
+            "grid": self.grid.model_dump(),
+            "settings": self.recipe.model_dump(),
+        }
+        StoredModel(METHOD, details, prefixed("network", self.network.state_dict())).save(out, report)
+
+    @classmethod
+    def load(cls, folder: AnyPath, device: torch.device) -> "Model":
+        stored = StoredModel.load(folder, METHOD)
+        with reading(Path(folder), "a model", "Restore it from a copy."):
+            details = stored.details
+            recipe, grid = Recipe.model_validate(details["settings"]), Grid.model_validate(details["grid"])
+            model = cls.untrained(recipe, grid, details["structures"], details["solid"], device)
+            model.network.load_state_dict({k: torch.tensor(v) for k, v in under("network", stored.weights).items()})
+        return model

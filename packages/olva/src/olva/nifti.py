@@ -1,0 +1,96 @@
+"""Reading scans and masks from NIfTI files, and writing masks in a scan's own geometry."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from da_core import InputError
+from da_core.data import Array
+from da_core.errors import reading
+from nibabel.nifti1 import Nifti1Image
+
+SUFFIXES = (".nii", ".nii.gz")
+MOST_VOXELS = 2**30
+_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A file's header; voxels are read on request. `affine` takes indices to RAS+ millimetres."""
+
+    path: Path
+    image: Nifti1Image
+    shape: tuple[int, ...]
+    affine: Array
+
+    @classmethod
+    def open(cls, path: Path) -> "Volume":
+        with reading(path, "NIfTI"):
+            image = nibabel.load(path, mmap=False)
+            if not isinstance(image, Nifti1Image) or image.get_data_dtype().kind not in "uif":
+                raise InputError(f"{path}: does not hold one real number a voxel. Save it as a greyscale volume.")
+            affine = np.array(image.affine, dtype=float)
+            affine[:3] *= _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1)
+        size = " × ".join(map(str, image.shape))
+        if math.prod(image.shape[3:]) != 1:
+            raise InputError(f"{path}: is {size}, a series of volumes. Save the one to segment as a file of its own.")
+        if not 0 < math.prod(image.shape) <= MOST_VOXELS:
+            raise InputError(f"{path}: is {size}; a volume may have 1 to {MOST_VOXELS:,} voxels. Crop or resample it.")
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise InputError(f"{path}: its affine gives no usable voxel size. Convert the scan again.")
+        return cls(path, image, (*image.shape, 1, 1)[:3], affine)
+
+    @property
+    def spacing(self) -> Array:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def intensities(self) -> Array:
+        """As float32, with the header's scaling applied. Voxels without a value get the lowest one."""
+        with reading(self.path, "NIfTI"):
+            voxels = self.image.get_fdata(caching="unchanged", dtype=np.float32).reshape(self.shape)
+        if not (finite := np.isfinite(voxels)).all():
+            voxels[~finite] = voxels[finite].min() if finite.any() else 0
+        if voxels.min() == voxels.max():
+            raise InputError(f"{self.path}: every voxel has the same value. Remove the file, or convert it again.")
+        return voxels
+
+    def labels(self) -> Array:
+        """As whole numbers, whatever type the file stores them in."""
+        with reading(self.path, "NIfTI"):
+            voxels = np.asarray(self.image.dataobj).reshape(self.shape)
+        if voxels.dtype.kind != "f":
+            return voxels
+        whole = np.rint(np.nan_to_num(voxels, copy=False))
+        if np.abs(whole - voxels).max() > 0.05 or np.abs(whole).max() >= 2**31:
+            raise InputError(f"{self.path}: a mask must hold whole numbers. Resample masks by nearest neighbour.")
+        return whole.astype(np.int32)
+
+    def write_mask(self, mask: Array, path: Path) -> None:
+        """Only geometry is copied from the header: its free text can name the patient."""
+        ours = self.image.header
+        image = type(self.image)(mask.reshape(self.image.shape), None, dtype=mask.dtype)
+        for field in _GEOMETRY:
+            image.header[field] = ours[field]
+        image.header.set_intent("label")
+        image.to_filename(path)
+
+
+_GEOMETRY = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+
+
+def labels_for(scan: Volume, path: Path) -> Array:
+    """The mask at `path` in the scan's axis order. It may be stored in another, but must cover the same voxels."""
+    mask = Volume.open(path)
+    turn = nibabel.orientations.io_orientation(np.linalg.inv(scan.affine) @ mask.affine)
+    affine = mask.affine @ nibabel.orientations.inv_ornt_aff(turn, mask.shape)
+    shape = tuple(mask.shape[axis] for axis in np.argsort(turn[:, 0]))
+    drift = np.abs(np.linalg.inv(scan.affine) @ affine - np.eye(4)) @ (*scan.shape, 1)
+    if shape != scan.shape or drift.max() > 0.5:
+        fault = f"is {mask.shape}, not {scan.shape}" if shape != scan.shape else "lies elsewhere in space"
+        raise InputError(f"{path}: does not match its scan {scan.path.name}: it {fault}. Resample it onto the scan.")
+    return nibabel.orientations.apply_orientation(mask.labels(), turn)

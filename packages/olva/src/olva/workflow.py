@@ -1,0 +1,156 @@
+"""What the verbs do, from the user's files to the files that they get."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple
+from pathlib import Path
+
+import torch
+from da_core import AnyPath, InputError, Options, Report, Scores
+from da_core.devices import pick_device
+from da_core.models import vacant_for_model
+from da_core.outputs import staged, vacant
+from da_core.progress import progress
+from da_core.settings import resolve
+from da_core.tables import write_csv
+from da_core.training import Trainer
+
+from olva.algorithm import align, retrain, supervise
+from olva.evidence import judge, survey
+from olva.geometry import Window
+from olva.inference import framed, segment
+from olva.layouts import MaskedScans, Scans, draw, read_labelled, read_unlabelled
+from olva.metrics import Match, match, summary
+from olva.model import Model
+from olva.nifti import SUFFIXES, Volume, labels_for
+from olva.recipes import RECIPES, Alignment, Recipe, Retraining, SelfTraining
+from olva.self_training import self_train
+from olva.slices import Slices, stored
+from olva.source import fit_grid, solid_classes, source_stacks
+from olva.structures import covered, find_structures, values_in
+
+RANKING = "plausibility.csv"
+
+
+def train(source: AnyPath, out: AnyPath, options: Options) -> None:
+    out, recipe, data = vacant_for_model(out, options.overwrite), resolve(RECIPES, options), read_labelled(source)
+    trainer = Trainer.start(options, recipe, data.inputs.items, data.labels)
+    with _untrained(data, recipe, trainer.device) as (model, home):
+        supervise(model, home, trainer)
+    model.save(out)
+
+
+def adapt(source: AnyPath, target: AnyPath, out: AnyPath, start: AnyPath | None, options: Options) -> Report:
+    from olva.reporting import sections
+
+    out, recipe, data = vacant_for_model(out, options.overwrite), resolve(RECIPES, options), read_labelled(source)
+    scans, settings = draw(read_unlabelled(target), recipe.target_scans, options.seed), recipe.adaptation
+    given = Model.load(start, pick_device(options.device)) if start else None
+    inputs = (data.inputs.items, data.labels, scans.items, start and Path(start, "weights.safetensors"))
+    trainer = Trainer.start(options, recipe, *inputs)
+    with _untrained(data, recipe, trainer.device) as (model, home):
+        _check(scans, model)
+        if given and _design(given) != _design(model):
+            raise InputError(f"{start}: was trained on another source or with another network. Leave out --model.")
+        before = given
+        if not isinstance(settings, Alignment):
+            if given:
+                model.network.load_state_dict(given.network.state_dict())
+            else:
+                supervise(model, home, trainer)
+            before = copy.deepcopy(model)
+        stacks = (framed(before or model, Volume.open(path), search=bool(before))[1] for path in scans.items)
+        with stored(progress(stacks, "reading target", len(scans))) as away:
+            surveys = {"before": survey(before, home, away)} if before else {}
+            if settings:
+                torch.manual_seed(options.seed + 1)  # so that --model gives the same result as training here
+                _adapt(model, home, away, trainer)
+                surveys["after"] = survey(model, home, away)
+                verdict, reason = judge(surveys.get("before"), surveys["after"], isinstance(settings, SelfTraining))
+            else:
+                verdict, reason = "unchanged", "This recipe learns from the source alone."
+            evidence = {when: found.figures for when, found in surveys.items()}
+            report = Report(verdict, reason, evidence, sections(surveys, model, away, scans.ids), trainer.curves)
+    (before if before and verdict == "unchanged" else model).save(out, report)
+    return report
+
+
+def predict(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> None:
+    out, scans = _vacant_for_masks(out, options.overwrite), read_unlabelled(path)
+    if any(file.resolve().is_relative_to(out.resolve()) for file in scans.items):
+        raise InputError(f"{out}: holds the scans themselves. Choose another --out.")
+    model, ranking = Model.load(folder, pick_device(options.device)), []
+    volumes = [Volume.open(file) for file in scans.items]
+    with staged(out) as masks:
+        for name, scan in progress(zip(scans.ids, volumes, strict=True), "segmenting", len(scans)):
+            mask, plausibility = segment(model, scan)
+            (masks / name).parent.mkdir(parents=True, exist_ok=True)
+            scan.write_mask(mask, masks / name)
+            ranking.append((name, round(plausibility, 1)))
+        write_csv(masks / RANKING, ["id", "plausibility"], sorted(ranking, key=lambda row: row[1]))
+
+
+def evaluate(folder: AnyPath, path: AnyPath, table: AnyPath | None, options: Options) -> Scores:
+    table = vacant(table, options.overwrite) if table else None
+    model, data = Model.load(folder, pick_device(options.device)), read_labelled(path)
+    scans, rows = [], []
+    for name, file, truth in progress(zip(data.inputs.ids, data.inputs.items, data.labels, strict=True), "scoring"):
+        matches, plausibility = _scored(model, Volume.open(file), truth)
+        scans.append(matches)
+        rows += [(name, structure, *astuple(found), plausibility) for structure, found in matches.items()]
+    if not rows:
+        raise InputError(f"{path}: its masks and the model's are all empty, so there is nothing to score.")
+    if table:
+        with staged(table) as scratch:
+            write_csv(scratch, ["id", "structure", "dice", "assd_mm", "hd95_mm", "plausibility"], rows)
+    return summary(scans)
+
+
+@contextmanager
+def _untrained(data: MaskedScans, recipe: Recipe, device: torch.device) -> Iterator[tuple[Model, Slices]]:
+    """A model shaped by the source, and the source on its grid."""
+    structures = find_structures(data, recipe.structures)
+    grid = fit_grid(data, structures, recipe.slicing)
+    with stored(source_stacks(data, structures, grid)) as home:
+        solid = solid_classes(home, len(structures) + 1) if recipe.prune else []
+        yield Model.untrained(recipe, grid, structures, solid, device), home
+
+
+def _adapt(model: Model, home: Slices, away: Slices, trainer: Trainer) -> None:
+    match settings := model.recipe.adaptation:
+        case SelfTraining():
+            self_train(model, home, away, settings, trainer)
+        case Alignment():
+            align(model, home, away, settings, trainer)
+        case Retraining():
+            retrain(model, home, away, settings, trainer)
+
+
+def _design(model: Model) -> object:
+    return model.grid, list(model.structures.items()), model.recipe.network
+
+
+def _check(scans: Scans, model: Model) -> None:
+    """Read each scan once, so that a bad one is refused before training rather than after."""
+    for path in progress(scans.items, "checking target"):
+        Window.centred(scan := Volume.open(path), model.grid)
+        scan.intensities()
+
+
+def _scored(model: Model, scan: Volume, path: Path) -> tuple[dict[str, Match], float]:
+    """Unless the user chose the structures, a value that the model never learnt counts as a missed one."""
+    truth, (mask, plausibility) = labels_for(scan, path), segment(model, scan)
+    structures = model.recipe.structures or model.structures | {str(v): [v] for v in values_in(truth, path)}
+    found = {name: match(mask == group[0], covered(truth, group), scan.affine) for name, group in structures.items()}
+    return {name: entry for name, entry in found.items() if entry}, plausibility
+
+
+def _vacant_for_masks(out: AnyPath, overwrite: bool) -> Path:
+    """Even `overwrite` replaces only earlier predictions, never a folder of scans or of drawn masks."""
+    out = vacant(out, overwrite)
+    if out.name.lower().endswith(SUFFIXES):
+        raise InputError(f"{out}: --out names a folder, in which each mask gets its scan's name.")
+    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / RANKING).exists()):
+        raise InputError(f"{out} exists and is not a folder of predictions. Choose another --out.")
+    return out

@@ -1,0 +1,119 @@
+"""Files as people have them."""
+
+import nibabel
+import numpy as np
+import pytest
+from olva import InputError
+from olva.layouts import read_labelled, read_unlabelled
+from olva.nifti import Volume, labels_for
+from olva.structures import find_structures, to_classes, to_values
+
+VOXELS = np.arange(60, dtype=np.int16).reshape(3, 4, 5)
+AFFINE = np.diag([1.0, 2, 3, 1])
+
+
+def saved(path, voxels=VOXELS, affine=AFFINE):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.Nifti1Image(voxels, affine).to_filename(path)
+    return path
+
+
+def touched(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("scan", "mask", "others"),
+    [
+        ("images/a é.nii.gz", "labels/a é.nii", ["images/._a.nii.gz", "__MACOSX/images/b.nii"]),
+        ("images/site/A.NII.GZ", "labels/site/A.NII.GZ", []),
+        ("images/a_0000.nii", "labels/a_0000.nii", []),
+        ("imagesTr/la_003_0000.nii.gz", "labelsTr/la_003.nii.gz", ["imagesTs/la_003_0000.nii.gz", "dataset.json"]),
+        ("x/mr_train/mr_train_1001_image.nii.gz", "x/mr_train/mr_train_1001_label.nii.gz", ["x/t/mr_2_image.nii"]),
+        ("image_ct_1003.nii.gz", "gth_ct_1003.nii.gz", []),
+    ],
+)
+def test_layouts(tmp_path, scan, mask, others):
+    data = read_labelled(touched(tmp_path, scan, mask, *others))
+    assert (data.inputs.items, data.labels) == ([tmp_path / scan], [tmp_path / mask])
+    assert tmp_path / scan in (scans := read_unlabelled(tmp_path).items)
+    assert tmp_path / mask not in scans
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["images/a.nii", "images/b.nii", "labels/a.nii"], "b.nii: has no mask"),
+        (["a.nii"], "no scan has a mask"),
+        (["labels/a.nii"], "all masks"),
+        (["images/a.nii", "labels/a.nii", "labels/a.nii.gz"], "same scan"),
+        (["imagesTr/a_0000.nii", "imagesTr/a_0001.nii", "labelsTr/a.nii"], "channel"),
+        (["series/1.dcm"], "dcm2niix"),
+    ],
+)
+def test_a_wrong_layout_is_explained(tmp_path, names, message):
+    with pytest.raises(InputError, match=message):
+        read_labelled(touched(tmp_path, *names))
+
+
+def test_a_fourth_axis_scaling_and_metres_read_as_the_clean_file(tmp_path):
+    image = nibabel.Nifti1Image(2 * VOXELS[..., None] + 10, np.diag([0.001, 0.002, 0.003, 1]))
+    image.header.set_slope_inter(0.5, -5)
+    image.header.set_xyzt_units("meter")
+    image.header["descrip"] = "a patient's name"
+    image.to_filename(tmp_path / "a.nii")
+    scan = Volume.open(tmp_path / "a.nii")
+    np.testing.assert_array_equal(scan.intensities(), VOXELS)
+    np.testing.assert_allclose(scan.affine, AFFINE, 1e-6)
+    scan.write_mask(VOXELS, tmp_path / "mask.nii")
+    mask = nibabel.load(tmp_path / "mask.nii")
+    np.testing.assert_array_equal(mask.dataobj, VOXELS[..., None])
+    np.testing.assert_array_equal(mask.affine, scan.image.affine)
+    assert b"patient" not in (tmp_path / "mask.nii").read_bytes()
+
+
+def test_a_float_mask_in_another_axis_order_matches_its_scan(tmp_path):
+    mask = nibabel.Nifti1Image(VOXELS + np.float32(1e-4), AFFINE).as_reoriented(np.array([[2, -1], [0, 1], [1, -1]]))
+    mask.to_filename(tmp_path / "mask.nii")
+    np.testing.assert_array_equal(labels_for(Volume.open(saved(tmp_path / "a.nii")), tmp_path / "mask.nii"), VOXELS)
+
+
+@pytest.mark.parametrize(
+    ("voxels", "affine", "message"),
+    [
+        (VOXELS[1:], AFFINE, "does not match"),
+        (VOXELS, np.eye(4), "elsewhere"),
+        (VOXELS / 2, AFFINE, "whole numbers"),
+        (np.stack([VOXELS, VOXELS], -1), AFFINE, "series"),
+        (VOXELS.astype(np.complex64), AFFINE, "real number"),
+    ],
+)
+def test_a_wrong_mask_is_named(tmp_path, voxels, affine, message):
+    with pytest.raises(InputError, match=f"mask.nii.*{message}"):
+        labels_for(Volume.open(saved(tmp_path / "a.nii")), saved(tmp_path / "mask.nii", voxels, affine))
+
+
+def test_damaged_blank_and_huge_scans_are_named(tmp_path):
+    cut = saved(tmp_path / "cut.nii")
+    cut.write_bytes(cut.read_bytes()[:-20])
+    huge = nibabel.Nifti1Header()
+    huge.set_data_shape((4000, 4000, 4000))
+    (tmp_path / "huge.nii").write_bytes(huge.binaryblock + bytes(4))
+    saved(tmp_path / "blank.nii", np.full((3, 3, 3), np.nan))
+    for name, message in (("cut", "cannot be read"), ("huge", "Crop"), ("blank", "same value")):
+        with pytest.raises(InputError, match=f"{name}.nii.*{message}"):
+            Volume.open(tmp_path / f"{name}.nii").intensities()
+
+
+def test_structures_can_be_chosen_and_merged(tmp_path):
+    mask = np.array([[[0, 205, 420, 421, 850, -3]]], np.int16)
+    saved(tmp_path / "images/a.nii"), saved(tmp_path / "labels/a.nii", mask)
+    data = read_labelled(tmp_path)
+    every, chosen = find_structures(data, {}), find_structures(data, {"atrium": [420, 421], "wall": [205]})
+    np.testing.assert_array_equal(to_values(to_classes(mask, every), every), mask)
+    assert to_values(to_classes(mask, chosen), chosen).ravel().tolist() == [0, 205, 420, 420, 0, 0]
+    with pytest.raises(InputError, match="aorta"):
+        find_structures(data, {"aorta": [820]})

@@ -1,0 +1,165 @@
+"""The verbs, on synthetic phantoms."""
+
+import csv
+import json
+import shutil
+import tracemalloc
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import olva
+import pytest
+import torch
+from da_core.training import Trainer
+from olva import InputError, Options, self_training, workflow
+from olva.commands import main
+from olva.evidence import objections
+from olva.slices import Stack, stored
+from olva.source import solid_classes
+from safetensors.numpy import load_file
+
+BRIEF = {"steps": 4, "batch": 4}
+TINY = {"slicing": {"size": 64}, "source": BRIEF, "adaptation": BRIEF}
+
+
+def weights(folder):
+    return load_file(folder / "weights.safetensors")
+
+
+def changed(first, second):
+    theirs = weights(second)
+    return {name for name, array in weights(first).items() if not np.array_equal(array, theirs[name])}
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_adapting_gains_on_the_other_modality(world, trained, tmp_path):
+    settings = {"slicing": {"size": 64}, "adaptation": {"steps": 100, "rounds": 2}}
+    report = olva.adapt(world / "source", world / "target", tmp_path, model=trained, options=Options(settings=settings))
+    before, after = (olva.evaluate(model, world / "target").headline for model in (trained, tmp_path))
+    assert report.verdict == "adapted"
+    assert after > before + 3
+    assert (tmp_path / "report.html").read_text().count("data:image/png") == 3
+
+
+def test_harmful_adaptation_returns_the_source_model(world, trained, tmp_path):
+    options = Options(settings=TINY | {"adaptation": {"steps": 3, "rounds": 1, "learning_rate": 0.5}})
+    report = olva.adapt(world / "source", world / "target", tmp_path, model=trained, options=options)
+    assert report.verdict == "unchanged"
+    assert not changed(trained, tmp_path)
+
+
+@pytest.mark.parametrize(("name", "value"), [("source_dice", 80), ("target_plausibility", 75), ("size_gap", 0.5)])
+def test_each_sign_of_harm_is_enough(name, value):
+    before = {"source_dice": 90, "target_plausibility": 80, "size_gap": 0.2}
+    assert len(objections(before, before | {name: value})) == 1
+    assert not objections(before | {name: value}, before)
+
+
+def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path, capsys):
+    scans = shutil.copytree(world / "test", tmp_path / "scans")
+    scan = nibabel.load(scans / "images/phantom000.nii.gz")
+    noise = np.random.default_rng(0).permutation(scan.get_fdata().ravel()).reshape(scan.shape)
+    nibabel.Nifti1Image(noise, scan.affine).to_filename(scans / "images/=noise.nii")
+    assert main(["predict", str(trained), str(scans), "--out", str(tmp_path / "masks")]) == 0
+    mask = nibabel.load(tmp_path / "masks/phantom000.nii.gz")
+    assert mask.shape == scan.shape
+    np.testing.assert_array_equal(mask.affine, scan.affine)
+    assert np.unique(mask.dataobj).tolist() == [0, 205, 500, 600]
+    assert rows(tmp_path / "masks/plausibility.csv")[0]["id"] == "'=noise.nii"
+
+    assert main(["evaluate", str(trained), str(world / "test"), "--table", str(tmp_path / "scores.csv")]) == 0
+    table, dice = rows(tmp_path / "scores.csv"), json.loads(capsys.readouterr().out)["dice"]
+    assert 80 < dice == pytest.approx(np.mean([float(row["dice"]) for row in table]), abs=0.01)
+    ours, truth = mask.get_fdata() == 205, nibabel.load(scans / "labels/phantom000.nii.gz").get_fdata() == 205
+    assert float(table[0]["dice"]) == pytest.approx(200 * (ours & truth).sum() / (ours.sum() + truth.sum()))
+
+
+@pytest.mark.parametrize("out", ["images", "labels", ".", "mask.nii.gz"])
+def test_predict_never_replaces_scans_or_drawn_masks(world, trained, tmp_path, out):
+    scans = shutil.copytree(world / "test", tmp_path / "scans")
+    with pytest.raises(InputError, match="--out"):
+        olva.predict(trained, scans, scans / out, options=Options(overwrite=True))
+
+
+def test_a_bad_target_scan_is_refused_before_training(world, tmp_path, monkeypatch):
+    target = shutil.copytree(world / "target", tmp_path / "target")
+    (file := target / "images/phantom001.nii.gz").write_bytes(file.read_bytes()[:5000])
+    monkeypatch.setattr(Trainer, "run", lambda *_: pytest.fail("training started"))
+    with pytest.raises(InputError, match="phantom001"):
+        olva.adapt(world / "source", target, tmp_path / "out")
+
+
+def test_a_model_of_another_design_is_refused(world, trained, tmp_path):
+    with pytest.raises(InputError, match="--model"):
+        olva.adapt(world / "source", world / "target", tmp_path, model=trained)
+
+
+@pytest.mark.parametrize("recipe", ["olva-1", "olva-r-1"])
+def test_one_scan_recipes_retrain_only_the_latent_layer(world, tmp_path, recipe):
+    options = Options(recipe=recipe, settings=TINY)
+    olva.train(world / "source", tmp_path / "vae", options=options)
+    report = olva.adapt(world / "source", world / "target", tmp_path / "out", options=options)
+    assert changed(tmp_path / "vae", tmp_path / "out") == {"network.latent.maps.weight", "network.latent.maps.bias"}
+    assert ("retraining/reconstruction" in report.curves) == (recipe == "olva-r-1")
+
+
+def test_the_papers_transport_term_lowers_the_transport_cost(world, tmp_path):
+    def cost(alpha):
+        settings = TINY | {"adaptation": {"steps": 25, "batch": 4, "learning_rate": 1e-3, "alpha": alpha}}
+        options = Options(recipe="paper", settings=settings)
+        report = olva.adapt(world / "source", world / "target", tmp_path / str(alpha), options=options)
+        return np.mean([value for _, value in report.curves["alignment/transport"][-5:]])
+
+    assert cost(10) < cost(0) / 2
+
+
+@pytest.mark.parametrize("recipe", ["vae-0", "unet-0"])
+def test_source_only_recipes_leave_the_model_unchanged(world, tmp_path, recipe):
+    options = Options(recipe=recipe, settings=TINY | {"adaptation": None})
+    olva.train(world / "source", tmp_path / "source", options=options)
+    assert olva.adapt(world / "source", world / "target", tmp_path / "out", options=options).verdict == "unchanged"
+    assert not changed(tmp_path / "source", tmp_path / "out")
+
+
+def test_a_run_gives_the_same_weights_when_resumed_or_started_from_its_source_model(world, tmp_path, monkeypatch):
+    options = Options(settings=TINY | {"adaptation": BRIEF | {"rounds": 1, "alpha": 0.01}})
+    monkeypatch.setattr(workflow, "judge", lambda *_: ("adapted", ""))
+    olva.train(world / "source", tmp_path / "source", options=options)
+    olva.adapt(world / "source", world / "target", tmp_path / "whole", model=tmp_path / "source", options=options)
+
+    start, blended, calls = Trainer.start, self_training.blended, []
+
+    def interrupted(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return blended(*arguments)
+
+    monkeypatch.setattr(Trainer, "start", lambda *inputs: replace(start(*inputs), checkpoint_seconds=0))
+    monkeypatch.setattr(self_training, "blended", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        olva.adapt(world / "source", world / "target", tmp_path / "resumed", options=options)
+    olva.adapt(world / "source", world / "target", tmp_path / "resumed", options=options)
+    assert len(calls) == 5
+    assert changed(tmp_path / "whole", tmp_path / "source")
+    assert not changed(tmp_path / "whole", tmp_path / "resumed")
+
+
+def test_scattered_structures_are_not_pruned():
+    classes = torch.zeros(1, 32, 32, dtype=torch.uint8)
+    classes[0, :8, :8], classes[0, 12:20, :8], classes[0, 25:27, 25:27] = 1, 2, 2
+    with stored([Stack(classes.float(), 1, classes)]) as slices:
+        assert solid_classes(slices, 3) == [1]
+
+
+def test_slices_are_not_held_in_memory():
+    tracemalloc.start()
+    with stored(Stack(torch.from_numpy(np.ones((16, 64, 64), np.float32)), 1) for _ in range(100)) as slices:
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert len(slices) == 100
+    assert peak < 2_000_000  # the slices take 20 MB
