@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from da_core.data import Array
 from da_core.settings import Settings
 from nibabel.orientations import apply_orientation
 from pydantic import PositiveFloat, PositiveInt
+from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
@@ -24,8 +26,8 @@ PLANES = {
     "coronal": np.array([[0, 1, 0], [0, 0, -1], [-1, 0, 0]]),
     "sagittal": np.array([[1, 0, 0], [0, 0, -1], [0, -1, 0]]),
 }
-SLACK = 1.15
-"""A scan up to this many windows wide is simply centred: augmentation shifts anatomy by as much."""
+SLACK = 1.1
+"""A scan up to this many windows wide is simply centred, and loses a thin margin."""
 MOST_ZOOM = 10
 
 
@@ -156,14 +158,14 @@ class Window:
     def on_scan(self, axis: int) -> Array:
         return (self.positions(axis) > 0) & (self.positions(axis) < self.axes.extent[axis])
 
-    def sample(self, voxels: Array) -> Tensor:
-        """The scan's voxels on the window, averaged where it is coarser. Beyond the scan, its edge continues."""
+    def sample(self, voxels: Array, chosen: Array | slice = slice(None)) -> Tensor:
+        """The scan's voxels on the window's slices, averaged where it is coarser. Beyond the scan, its edge goes on."""
         steps, sizes = self.axes.spacing, self.axes.shape
-        weights = [_weights(self.positions(a) / steps[a], sizes[a], self.spacing[a] / steps[a]) for a in range(3)]
-        used = tuple(slice(int(w.any(0).nonzero()[0]), int(w.any(0).nonzero()[-1]) + 1) for w in weights)
-        block = torch.from_numpy(np.array(voxels[used], dtype=np.float32, order="C"))
-        across, rows, columns = (w[:, part] for w, part in zip(weights, used, strict=True))
-        return torch.tensordot(across, rows @ (block @ columns.T), 1)
+        across, *within = (
+            _weights(self.positions(a) / steps[a], sizes[a], self.spacing[a] / steps[a]) for a in range(3)
+        )
+        rows, columns = map(sparse.csr_array, within)
+        return torch.from_numpy(np.stack([(columns @ (rows @ _mixed(mix, voxels)).T).T for mix in across[chosen]]))
 
     def sample_classes(self, classes: Array) -> Tensor:
         """A mask on the window: each pixel gets the class that covers most of it."""
@@ -186,18 +188,24 @@ class Window:
                 return classes
             spans.append(slice(inside[0], inside[-1] + 1))
             weights.append(_weights(where[inside], self.shape[axis], 1))
-        across, rows, columns = weights
+        across, rows, columns = weights[0], *map(sparse.csr_array, weights[1:])
         for plane, mix in zip(classes[tuple(spans)], across, strict=True):
-            near = mix.nonzero()[:, 0]
-            plane[:] = (rows @ torch.tensordot(mix[near], probabilities[near], 1) @ columns.T).max(0).indices.numpy()
+            best, *others = (rows @ (columns @ p.T).T for p in _mixed(mix, probabilities.numpy()))
+            for index, other in enumerate(others, 1):  # several times faster than argmax over a short axis
+                plane[other > best] = index
+                np.maximum(best, other, out=best)
         return classes
 
 
-def _weights(positions: Array, count: int, width: float) -> Tensor:
+def _weights(positions: Array, count: int, width: float) -> Array:
     """Linear interpolation among `count` cells of unit length as a matrix; a `width` above 1 also smooths."""
     distances = np.abs(np.clip(positions, 0.5, count - 0.5)[:, None] - (np.arange(count) + 0.5))
     weights = np.maximum(1 - distances / max(width, 1), 0)
-    return torch.from_numpy(weights / weights.sum(1, keepdims=True)).float()
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _mixed(weights: Array, slices: Array) -> Array:
+    return reduce(np.add, (weights[index] * slices[index] for index in np.flatnonzero(weights)))
 
 
 def _thickest_plane(scan: Volume) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -101,12 +101,10 @@ def _located(model: Model, window: Window, voxels: Array) -> Window:
     """Try overlapping windows on a few slices; then move the most plausible until its anatomy lies as the source's."""
     grid = model.grid
     size = math.ceil(window.axes.extent[1:].max() / grid.pixel_mm)
-    whole = Window(
-        window.axes, grid.model_copy(update={"size": size, "window_mm": size * grid.pixel_mm}), window.centre
-    )
-    canvas = whole.sample(voxels)
-    rows = torch.linspace(0, len(canvas) - 1, 2 * min(len(canvas), 12) + 1)[1::2].round().long()
-    near = Stack(canvas, whole.gap).triples(rows).transpose(0, 1).flatten(0, 1)
+    whole = replace(window, grid=grid.model_copy(update={"size": size, "window_mm": size * grid.pixel_mm}))
+    last = whole.shape[0] - 1
+    rows = np.unique(np.linspace(0, last, 2 * BATCH + 1)[1::2].round()).astype(int)
+    near = whole.sample(voxels, np.concatenate([rows - whole.gap, rows, rows + whole.gap]).clip(0, last))
 
     def look(centre: Array) -> Answer:
         top, left = np.clip((centre - whole.start[1:]) / grid.pixel_mm - grid.size / 2, 0, size - grid.size).astype(int)

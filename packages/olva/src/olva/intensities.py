@@ -24,7 +24,7 @@ def tissue_range(voxels: Array) -> Array:
 
 def normalised(voxels: Array, window: Window) -> Tensor:
     """The window's slices without their extreme half per cent at either end, at zero mean and unit variance."""
-    stack = window.sample(voxels)
+    stack = window.sample(voxels).contiguous()
     seen = stack.numpy()[:, window.on_scan(1)][:, :, window.on_scan(2)]
     low, high = np.percentile(seen if seen.size else stack.numpy(), [0.5, 99.5])
     stack = stack.clamp(float(low), float(high)) if low < high else stack

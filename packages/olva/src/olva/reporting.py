@@ -63,7 +63,7 @@ def _overlays(surveys: Mapping[str, Survey], names: Sequence[str], target: Slice
         middle = int(np.searchsorted(areas.cumsum(), areas.sum() / 2))
         for row, (when, survey) in enumerate(surveys.items()):
             panel, classes = axes[row * len(scans) + column], survey.classes[scan][middle].numpy()
-            panel.imshow(target.stack(scan).image[middle], cmap="gray")
+            panel.imshow(target.stack(scan).image[middle].numpy(), cmap="gray")
             for index in np.unique(classes[classes > 0]):
                 panel.contour(classes == index, [0.5], colors=[colours[index - 1]], linewidths=1)
             panel.set_title(f"{literal(ids[scan])}\n{when}: plausibility {survey.plausibility[scan]:.0f}", fontsize=8)

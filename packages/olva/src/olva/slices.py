@@ -73,7 +73,7 @@ class Slices:
     def _read(self, first: int, count: int) -> tuple[Tensor, Tensor]:
         self._file.seek(int(first) * self._record.itemsize)
         records = np.frombuffer(self._file.read(int(count) * self._record.itemsize), self._record)
-        return torch.tensor(records["image"]).float(), torch.tensor(records["classes"])
+        return torch.from_numpy(records["image"].copy()).float(), torch.from_numpy(records["classes"].copy())
 
 
 @contextmanager
