@@ -19,8 +19,8 @@ from olva.slices import Stack
 from olva.structures import to_values
 
 BATCH = 8
-VIEWS = ((0.25, 1.0), (-0.25, 1.0), (0.0, 1.15), (0.0, 0.9))
-"""Turns in radians and zooms, whose average is a better teacher than the plain view alone."""
+VIEWS = ((0.25, 1.12), (-0.25, 0.92))
+"""Turns in radians and zooms, to average with the plain view."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Answer:
 def segment(model: Model, scan: Volume) -> tuple[Array, float]:
     """The mask in the scan's own shape and the model's label values, and its plausibility."""
     window, stack = framed(model, scan)
-    found = answer(model, stack)
+    found = answer(model, stack, averaged=model.recipe.views)
     return to_values(window.axes.turn_back(window.restore(found.probabilities)), model.structures), found.plausibility
 
 

@@ -51,7 +51,7 @@ class SelfTraining(Schedule):
     """
 
     kind: Literal["self-training"] = "self-training"
-    rounds: PositiveInt = 3
+    rounds: PositiveInt = 2
     pairing: Literal["transport", "random"] = "transport"
     blend: Share = 0.7
     alpha: NonNegativeFloat = 0
@@ -75,7 +75,8 @@ class Retraining(Schedule):
 class Recipe(Settings):
     """`beta` weighs the KL term. `target_scans` draws that many at random; `structures` is by default every value.
 
-    `prune` removes small islands of those structures that have none in the source.
+    `prune` removes small islands of those structures that have none in the source, and `views` averages each
+    prediction over turned and zoomed copies.
     """
 
     slicing: Slicing = Slicing()
@@ -84,6 +85,7 @@ class Recipe(Settings):
     augmentation: Augmentation = Augmentation()
     beta: NonNegativeFloat = 1e-4
     prune: bool = True
+    views: bool = True
     source: Schedule
     adaptation: Annotated[SelfTraining | Alignment | Retraining, Field(discriminator="kind")] | None = None
     target_scans: PositiveInt | None = None
@@ -111,6 +113,7 @@ def _published(
         augmentation=Augmentation(repaint=0, contrast=0, artefacts=False),
         beta=0.1,
         prune=False,
+        views=False,
         source=_PUBLISHED,
         adaptation=adaptation,
         target_scans=scans,
@@ -119,8 +122,8 @@ def _published(
 
 RECIPES = {
     "default": Recipe(
-        source=Schedule(steps=1000, batch=8, learning_rate=0.003),
-        adaptation=SelfTraining(steps=600, batch=4, learning_rate=0.002),
+        source=Schedule(steps=1500, batch=8, learning_rate=0.003),
+        adaptation=SelfTraining(steps=800, batch=4, learning_rate=0.002),
     ),
     "paper": _published("vae", Alignment(**_PUBLISHED.model_dump())),
     "olva-1": _published("vae", Retraining(**_RETRAINING), scans=1),

@@ -10,7 +10,7 @@ import torch
 from da_core import AnyPath, InputError, Options, Report, Scores
 from da_core.devices import pick_device
 from da_core.models import vacant_for_model
-from da_core.outputs import staged, vacant
+from da_core.outputs import staged, vacant, vacant_for_table
 from da_core.progress import progress
 from da_core.settings import resolve
 from da_core.tables import write_csv
@@ -77,9 +77,8 @@ def adapt(source: AnyPath, target: AnyPath, out: AnyPath, start: AnyPath | None,
 
 
 def predict(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> None:
-    out, scans = _vacant_for_masks(out, options.overwrite), read_unlabelled(path)
-    if any(file.resolve().is_relative_to(out.resolve()) for file in scans.items):
-        raise InputError(f"{out}: holds the scans themselves. Choose another --out.")
+    scans = read_unlabelled(path)
+    out = _vacant_for_masks(out, options.overwrite, scans)
     model, ranking = Model.load(folder, pick_device(options.device)), []
     volumes = [Volume.open(file) for file in scans.items]
     with staged(out) as masks:
@@ -92,10 +91,12 @@ def predict(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> N
 
 
 def evaluate(folder: AnyPath, path: AnyPath, table: AnyPath | None, options: Options) -> Scores:
-    table = vacant(table, options.overwrite) if table else None
+    table = vacant_for_table(table, options.overwrite) if table else None
     model, data = Model.load(folder, pick_device(options.device)), read_labelled(path)
     scans, rows = [], []
-    for name, file, truth in progress(zip(data.inputs.ids, data.inputs.items, data.labels, strict=True), "scoring"):
+    for name, file, truth in progress(
+        zip(data.inputs.ids, data.inputs.items, data.labels, strict=True), "scoring", len(data)
+    ):
         matches, plausibility = _scored(model, Volume.open(file), truth)
         scans.append(matches)
         rows += [(name, structure, *astuple(found), plausibility) for structure, found in matches.items()]
@@ -146,9 +147,9 @@ def _scored(model: Model, scan: Volume, path: Path) -> tuple[dict[str, Match], f
     return {name: entry for name, entry in found.items() if entry}, plausibility
 
 
-def _vacant_for_masks(out: AnyPath, overwrite: bool) -> Path:
+def _vacant_for_masks(out: AnyPath, overwrite: bool, scans: Scans) -> Path:
     """Even `overwrite` replaces only earlier predictions, never a folder of scans or of drawn masks."""
-    out = vacant(out, overwrite)
+    out = vacant(out, overwrite, *scans.items)
     if out.name.lower().endswith(SUFFIXES):
         raise InputError(f"{out}: --out names a folder, in which each mask gets its scan's name.")
     if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / RANKING).exists()):
