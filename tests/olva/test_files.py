@@ -59,6 +59,10 @@ def test_a_wrong_layout_is_explained(tmp_path, names, message):
         read_labelled(touched(tmp_path, *names))
 
 
+def test_earlier_predictions_among_the_scans_are_not_scans(tmp_path):
+    assert read_unlabelled(touched(tmp_path, "a.nii", "out/a.nii", "out/plausibility.csv")).ids == ["a.nii"]
+
+
 def test_a_fourth_axis_scaling_and_metres_read_as_the_clean_file(tmp_path):
     image = nibabel.Nifti1Image(2 * VOXELS[..., None] + 10, np.diag([0.001, 0.002, 0.003, 1]))
     image.header.set_slope_inter(0.5, -5)

@@ -78,6 +78,18 @@ def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path,
     assert float(table[0]["dice"]) == pytest.approx(200 * (ours & truth).sum() / (ours.sum() + truth.sum()))
 
 
+def test_single_slices_with_upper_case_names_and_no_orientation(world, tmp_path):
+    for kind in ("images", "labels"):
+        (tmp_path / "flat" / kind).mkdir(parents=True)
+        image = nibabel.Nifti1Image(nibabel.load(world / "test" / kind / "phantom000.nii.gz").dataobj[..., 5], None)
+        image.header.set_zooms((2.5, 2.5))
+        image.to_filename(tmp_path / "flat" / kind / "A.NII.GZ")
+    olva.adapt(tmp_path / "flat", tmp_path / "flat", tmp_path / "model", options=Options(settings=TINY))
+    olva.predict(tmp_path / "model", tmp_path / "flat", tmp_path / "masks")
+    assert json.loads((tmp_path / "model/model.json").read_text())["grid"]["frame"][0] == [0, 0, 1]
+    assert nibabel.load(tmp_path / "masks/A.NII.GZ").shape == (64, 64)
+
+
 @pytest.mark.parametrize("out", ["images", "labels", ".", "mask.nii.gz"])
 def test_predict_never_replaces_scans_or_drawn_masks(world, trained, tmp_path, out):
     scans = shutil.copytree(world / "test", tmp_path / "scans")

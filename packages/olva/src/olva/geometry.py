@@ -209,6 +209,7 @@ def _mixed(weights: Array, slices: Array) -> Array:
 
 
 def _thickest_plane(scan: Volume) -> str:
-    """Axial, unless another axis is clearly thicker."""
-    across, coronal, sagittal = Axes.of(scan, PLANES["axial"]).spacing
+    """Axial, unless another axis is clearly thicker. A single slice has only its own plane."""
+    axes = Axes.of(scan, PLANES["axial"])
+    across, coronal, sagittal = np.where(axes.shape == 1, np.inf, axes.spacing)
     return "axial" if max(coronal, sagittal) < 1.05 * across else "coronal" if coronal >= sagittal else "sagittal"

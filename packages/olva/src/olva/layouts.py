@@ -14,6 +14,9 @@ from olva.nifti import SUFFIXES
 Scans = Unlabelled[list[Path]]
 MaskedScans = Labelled[list[Path], list[Path]]
 
+RANKING = "plausibility.csv"
+"""Written beside predicted masks, so it also tells a folder of them from one of scans."""
+
 _MASK_FOLDER = re.compile(r"(labels?|masks?)(t[rs])?", re.IGNORECASE)
 _SCAN_FOLDER = re.compile(r"(images?|scans?)(t[rs])?", re.IGNORECASE)
 _MASK_NAME = re.compile(r"^gth_|[_-](label|mask|seg|gt|manual)$", re.IGNORECASE)
@@ -28,11 +31,14 @@ def read_unlabelled(path: AnyPath) -> Scans:
     found = unlabelled_files(root / "images" if (root / "images").is_dir() else root, SUFFIXES)
     if root.is_file():
         return found
-    pairs = zip(found.ids, found.items, strict=True)
+    predicted = [ranking.parent for ranking in find_files(root, (RANKING,))]
+    pairs = [
+        pair for pair in zip(found.ids, found.items, strict=True) if not any(map(pair[1].is_relative_to, predicted))
+    ]
     # MM-WHS ships its test masks scrambled, as *_label_encrypt_1mm.nii.gz.
     kept = [(name, file) for name, file in pairs if not _is_mask(Path(name)) and "_label_encrypt" not in name]
     if not kept:
-        raise InputError(f"{root}: by their names, its NIfTI files are all masks. Give the folder of scans.")
+        raise InputError(f"{root}: its NIfTI files are all masks, by their names or folder. Give the folder of scans.")
     files = [file for _, file in kept]
     for file in files:
         second = file.with_name(file.name.replace("_0000.", "_0001."))

@@ -20,7 +20,7 @@ from olva.algorithm import align, retrain, supervise
 from olva.evidence import judge, survey
 from olva.geometry import Window
 from olva.inference import framed, segment
-from olva.layouts import MaskedScans, Scans, draw, read_labelled, read_unlabelled
+from olva.layouts import RANKING, MaskedScans, Scans, draw, read_labelled, read_unlabelled
 from olva.metrics import Match, match, summary
 from olva.model import Model
 from olva.nifti import SUFFIXES, Volume, labels_for
@@ -29,8 +29,6 @@ from olva.self_training import self_train
 from olva.slices import Slices, stored
 from olva.source import fit_grid, solid_classes, source_stacks
 from olva.structures import covered, find_structures, values_in
-
-RANKING = "plausibility.csv"
 
 
 def train(source: AnyPath, out: AnyPath, options: Options) -> None:
