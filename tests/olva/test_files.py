@@ -32,7 +32,10 @@ def touched(folder, *names):
         ("images/site/A.NII.GZ", "labels/site/A.NII.GZ", []),
         ("images/a_0000.nii", "labels/a_0000.nii", []),
         ("imagesTr/la_003_0000.nii.gz", "labelsTr/la_003.nii.gz", ["imagesTs/la_003_0000.nii.gz", "dataset.json"]),
-        ("x/mr_train/mr_train_1001_image.nii.gz", "x/mr_train/mr_train_1001_label.nii.gz", ["x/t/mr_2_image.nii"]),
+        ("x/mr_train/mr_train_1001_image.nii.gz", "x/mr_train/mr_train_1001_label.nii.gz", ["x/mr_test/2.nii"]),
+        ("imagesTr/c_0000_0000.nii", "labelsTr/c_0000.nii", []),
+        ("case_0/imaging.nii.gz", "case_0/segmentation.nii.gz", []),
+        ("p1/t2.nii", "p1/t2_segm.nii", []),
         ("image_ct_1003.nii.gz", "gth_ct_1003.nii.gz", []),
     ],
 )
@@ -51,12 +54,23 @@ def test_layouts(tmp_path, scan, mask, others):
         (["labels/a.nii"], "all masks"),
         (["images/a.nii", "labels/a.nii", "labels/a.nii.gz"], "same scan"),
         (["imagesTr/a_0000.nii", "imagesTr/a_0001.nii", "labelsTr/a.nii"], "channel"),
+        (["p1/t2.nii", "p1/t2_seg.nii", "p2/t2.nii"], "t2.nii: has no mask"),
+        ([f"{m}_train/{m}_train_1_{kind}.nii" for m in ("ct", "mr") for kind in ("image", "label")], "both"),
         (["series/1.dcm"], "dcm2niix"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
         read_labelled(touched(tmp_path, *names))
+
+
+def test_nnunets_test_set_is_scored_and_never_trained_on(tmp_path):
+    names = ("Tr/c_0000.nii", "Tr/c_0001.nii", "Ts/d.nii")
+    touched(tmp_path, *(kind + name for kind in ("images", "labels") for name in names))
+    assert read_labelled(tmp_path).inputs.ids == ["imagesTr/c_0000.nii", "imagesTr/c_0001.nii"]
+    assert read_labelled(tmp_path, to_score=True).labels == [tmp_path / "labelsTs/d.nii"]
+    with pytest.raises(InputError, match="all masks"):
+        read_unlabelled(tmp_path / "labelsTr")
 
 
 def test_earlier_predictions_among_the_scans_are_not_scans(tmp_path):

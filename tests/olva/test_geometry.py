@@ -104,6 +104,21 @@ def test_oblique_stacks_on_both_sides_of_45_degrees_are_all_sliced_across_their_
     assert {(*axes.order, *axes.signs) for axes in (Axes.of(scan, frame) for scan in scans)} == {(2, 1, 0, 1, -1, -1)}
 
 
+@pytest.mark.parametrize("about", "xyz")
+def test_at_exactly_45_degrees_storage_order_does_not_choose_the_axes(about):
+    turn = Rotation.from_euler(about, 45, degrees=True).as_matrix().astype(np.float32)
+    orders = itertools.permutations(range(3))
+    first, *others = (Axes.of(header((9, 9, 9), turn[:, order]), PLANES["axial"]).directions for order in orders)
+    np.testing.assert_allclose(others, [first] * 5, atol=1e-6)
+
+
+def test_only_a_mask_at_an_edge_inside_the_scan_counts_as_cut():
+    window, classes = Window.centred(header((300, 160, 1), np.eye(3)), GRID), np.zeros((1, 64, 64), np.uint8)
+    classes[0, :, 5:9] = 1
+    assert not window.cuts(classes)
+    assert window.cuts(classes.swapaxes(1, 2))
+
+
 def test_a_header_in_the_wrong_unit_is_refused():
     with pytest.raises(InputError, match="unit"):
         Window.centred(header((64, 64, 8), np.diag([0.0025, 0.0025, 0.01])), GRID)

@@ -14,9 +14,9 @@ import torch
 from da_core.training import Trainer
 from olva import InputError, Options, self_training, workflow
 from olva.commands import main
-from olva.evidence import objections
+from olva.evidence import cautions, objections
 from olva.slices import Stack, stored
-from olva.source import solid_classes
+from olva.source import solid_classes, usual_classes
 from safetensors.numpy import load_file
 
 BRIEF = {"steps": 4, "batch": 4}
@@ -84,7 +84,12 @@ def test_single_slices_with_upper_case_names_and_no_orientation(world, tmp_path)
         image = nibabel.Nifti1Image(nibabel.load(world / "test" / kind / "phantom000.nii.gz").dataobj[..., 5], None)
         image.header.set_zooms((2.5, 2.5))
         image.to_filename(tmp_path / "flat" / kind / "A.NII.GZ")
-    olva.adapt(tmp_path / "flat", tmp_path / "flat", tmp_path / "model", options=Options(settings=TINY))
+    olva.adapt(
+        tmp_path / "flat",
+        shutil.copytree(tmp_path / "flat", tmp_path / "copy"),
+        tmp_path / "model",
+        options=Options(settings=TINY),
+    )
     olva.predict(tmp_path / "model", tmp_path / "flat", tmp_path / "masks")
     assert json.loads((tmp_path / "model/model.json").read_text())["grid"]["frame"][0] == [0, 0, 1]
     assert nibabel.load(tmp_path / "masks/A.NII.GZ").shape == (64, 64)
@@ -105,8 +110,33 @@ def test_a_bad_target_scan_is_refused_before_training(world, tmp_path, monkeypat
         olva.adapt(world / "source", target, tmp_path / "out")
 
 
+def test_a_source_that_holds_the_target_is_refused(world, tmp_path):
+    with pytest.raises(InputError, match="both --source and --target"):
+        olva.adapt(world / "target", world / "target/images", tmp_path)
+
+
+def test_overwriting_leaves_no_mask_of_an_earlier_run(world, trained, tmp_path):
+    for _ in range(2):
+        olva.predict(trained, world / "test", tmp_path, options=Options(overwrite=True))
+    with pytest.raises(InputError, match="phantom001"):
+        olva.predict(trained, world / "test/images/phantom000.nii.gz", tmp_path, options=Options(overwrite=True))
+
+
+@pytest.mark.parametrize("fault", [{"source_dice": 20}, {"size_gap": 3}, {"target_plausibility": 40}])
+def test_a_poor_model_comes_with_a_caution(fault):
+    sound = {"source_dice": 90, "source_plausibility": 80, "target_plausibility": 75, "size_gap": 0.1}
+    assert not cautions(sound, sound)
+    assert "Do not trust" in cautions(sound | fault, sound | fault)
+
+
+def test_a_stray_value_in_one_mask_is_not_a_usual_structure():
+    masks = torch.tensor([[[[1, 2]]], [[[1, 0]]], [[[1, 0]]]], dtype=torch.uint8)
+    with stored(Stack(mask.float(), 1, mask) for mask in masks) as slices:
+        assert usual_classes(slices, 3) == [1]
+
+
 def test_a_model_of_another_design_is_refused(world, trained, tmp_path):
-    with pytest.raises(InputError, match="--model"):
+    with pytest.raises(InputError, match="differs in slicing"):
         olva.adapt(world / "source", world / "target", tmp_path, model=trained)
 
 

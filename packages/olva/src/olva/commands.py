@@ -14,7 +14,7 @@ def train(source: AnyPath, out: AnyPath, *, options: Options = DEFAULTS) -> None
     Parameters
     ----------
     source
-        NIfTI scans with masks: images/ and labels/, nnU-Net's raw layout, or MM-WHS.
+        NIfTI scans with masks: images/ and labels/, nnU-Net's raw layout, or one modality of MM-WHS.
     out
         The model folder to write.
     """
@@ -28,12 +28,13 @@ def adapt(
 ) -> Report:
     """Train a segmenter for the target's modality, or find that the source-only one is safer.
 
-    Recipes: default, paper, olva-1, olva-r-1, vae-0, unet-0.
+    Recipes: default, paper, olva-1, olva-r-1, vae-0, unet-0. Useful keys for --config: structures, slicing.plane,
+    slicing.size, slicing.window_mm, source.steps, adaptation.steps.
 
     Parameters
     ----------
     source
-        NIfTI scans with masks: images/ and labels/, nnU-Net's raw layout, or MM-WHS.
+        NIfTI scans with masks: images/ and labels/, nnU-Net's raw layout, or one modality of MM-WHS.
     target
         A folder of NIfTI scans in the new modality. Masks are not read.
     out

@@ -14,7 +14,7 @@ from olva.slices import Slices
 
 SCANS = 16
 MOST_DICE_LOST, MOST_PLAUSIBILITY_LOST, MOST_SIZE_DRIFT = 5.0, 1.0, 0.2
-WIDE_GAP = 15.0
+WIDE_GAP, POOR_DICE, WRONG_SIZE = 15.0, 60.0, 0.7
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def survey(model: Model, source: Slices, target: Slices) -> Survey:
         masks.append(found.classes.byte())
         target_codes.append(found.codes)
     areas = [_areas(mask, model.classes) for mask in masks]
-    size_gap = np.abs(np.log((np.median(areas, 0) + 1) / (np.median(true_areas, 0) + 1))).mean()
+    ratios = (np.median(areas, 0) + 1) / (np.median(true_areas, 0) + 1)
+    size_gap = np.mean([abs(np.log(ratios[index - 1])) for index in model.usual])
     codes = (torch.cat(rows).numpy() for rows in (source_codes, target_codes))
     return Survey(float(np.mean(dice or 0)), float(np.mean(at_home)), float(size_gap), plausibility, masks, *codes)
 
@@ -80,22 +81,29 @@ def objections(before: dict[str, float], after: dict[str, float]) -> list[str]:
 
 def judge(before: Survey | None, after: Survey, guarded: bool) -> tuple[Verdict, str]:
     """Only a guarded recipe falls back to the source-only model; the others report the same signs."""
-    new = after.figures
-    if before is None:
-        text = "Trained on both domains at once. Plausibility is {:.1f} on the target and {:.1f} on the source."
-        return "adapted", text.format(new["target_plausibility"], new["source_plausibility"])
-    old = before.figures
-    if signs := ", and ".join(objections(old, new)):
+    old, new = before.figures if before else None, after.figures
+    if old and (signs := ", and ".join(objections(old, new))):
         if guarded:
-            return "unchanged", f"The source-only model is kept: with adaptation, {signs}."
-        return "adapted", f"This recipe does not fall back, although {signs}."
-    reason = (
-        f"Plausibility on the target went from {old['target_plausibility']:.1f} to {new['target_plausibility']:.1f}, "
-        "while Dice on the source and the structures' sizes held."
+            return "unchanged", f"The source-only model is kept: with adaptation, {signs}.{cautions(old, old)}"
+        return "adapted", f"This recipe does not fall back, although {signs}.{cautions(old, new)}"
+    change = f"went from {old['target_plausibility']:.1f} to" if old else "is"
+    return "adapted", (
+        f"Plausibility on the target {change} {new['target_plausibility']:.1f}, and Dice on the source is "
+        f"{new['source_dice']:.1f}.{cautions(old or new, new)}"
     )
-    if old["source_plausibility"] - old["target_plausibility"] > WIDE_GAP:
-        reason += " The source-only masks were far less plausible than at home, so check the overlays with care."
-    return "adapted", reason
+
+
+def cautions(first: dict[str, float], final: dict[str, float]) -> str:
+    """Reasons to doubt the model that the user gets, even where adaptation did it no harm."""
+    doubts = {
+        "the model fits even the source poorly": final["source_dice"] < POOR_DICE,
+        "structures in the target are missing or far from their source size": final["size_gap"] > WRONG_SIZE,
+        "masks started out far less plausible on the target than on the source": (
+            first["source_plausibility"] - first["target_plausibility"] > WIDE_GAP
+        ),
+    }
+    found = "; ".join(text for text, holds in doubts.items() if holds)
+    return f" Do not trust these masks unchecked: {found}." if found else ""
 
 
 def _counts(marks: Tensor, classes: int) -> Tensor:

@@ -29,6 +29,8 @@ PLANES = {
 SLACK = 1.1
 """A scan up to this many windows wide is simply centred, and loses a thin margin."""
 MOST_ZOOM = 10
+# A scan turned by exactly 45° is as near to one axis as to another; its storage order must not be what decides.
+_TIE_BREAK = 1e-4 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])
 
 
 class Grid(Settings):
@@ -61,7 +63,7 @@ class Axes:
     @classmethod
     def of(cls, scan: Volume, frame: Array | Sequence[Direction]) -> "Axes":
         directions = (scan.affine[:3, :3] / scan.spacing).T
-        cosines = np.asarray(frame) @ directions.T
+        cosines = (np.asarray(frame) + _TIE_BREAK) @ directions.T
         _, order = linear_sum_assignment(np.abs(cosines), maximize=True)
         signs = np.where(cosines[range(3), order] < 0, -1, 1)
         # Headers hold float32, so the same scan stored another way differs in the last digits.
@@ -90,6 +92,10 @@ def choose_frame(scans: Sequence[Volume], plane: str) -> Array:
 
 def choose_grid(axes: Sequence[Axes], widest_mask_mm: float, frame: Array, slicing: Slicing) -> Grid:
     """The window is the source's usual field of view, widened if a mask needs more."""
+    if slicing.window_mm and slicing.window_mm < widest_mask_mm:
+        raise InputError(
+            f"slicing.window_mm would cut the source's masks, which span {widest_mask_mm:.0f} mm. Raise it."
+        )
     window = slicing.window_mm or max(float(np.median([a.extent[1:].max() for a in axes])), widest_mask_mm)
     gap = max(float(np.median([a.spacing[0] for a in axes])), window / slicing.size)
     return Grid(frame=frame.tolist(), size=slicing.size, window_mm=window, gap_mm=gap)
@@ -157,6 +163,13 @@ class Window:
 
     def on_scan(self, axis: int) -> Array:
         return (self.positions(axis) > 0) & (self.positions(axis) < self.axes.extent[axis])
+
+    def cuts(self, classes: Array) -> bool:
+        """Whether a mask on the window touches an edge beyond which the scan goes on for over two pixels."""
+        beyond = np.column_stack([self.start[1:], self.axes.extent[1:] - self.start[1:] - self.grid.window_mm])
+        return bool(
+            classes.any() and (beyond[bounds(classes)[1:] == (0, self.grid.size)] > 2 * self.grid.pixel_mm).any()
+        )
 
     def sample(self, voxels: Array, chosen: Array | slice = slice(None)) -> Tensor:
         """The scan's voxels on the window's slices, averaged where it is coarser. Beyond the scan, its edge goes on."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from olva.augment import affine_grid, one_hot, warped
 from olva.geometry import Window, bounds
 from olva.intensities import normalised, tissue_range
+from olva.layouts import notes
 from olva.model import Model
 from olva.nifti import Volume
 from olva.slices import Stack
@@ -40,6 +41,10 @@ def segment(model: Model, scan: Volume) -> tuple[Array, float]:
     """The mask in the scan's own shape and the model's label values, and its plausibility."""
     window, stack = framed(model, scan)
     found = answer(model, stack, averaged=model.recipe.views)
+    if window.cuts(found.classes.numpy()):
+        notes.warning("%s: the mask reaches the edge of the model's window, and may be cut short", scan.path)
+    if np.ptp(window.axes.spacing[1:]) > window.axes.spacing[0] + window.grid.pixel_mm:
+        notes.warning("%s: its thick slices lie across the model's plane, so expect a coarse mask", scan.path)
     return to_values(window.axes.turn_back(window.restore(found.probabilities)), model.structures), found.plausibility
 
 
@@ -56,8 +61,10 @@ def framed(model: Model, scan: Volume, search: bool = True) -> tuple[Window, Sta
 def answer(model: Model, stack: Stack, rows: Tensor | None = None, averaged: bool = False) -> Answer:
     """Plausibility is the soft Dice between the mask and the shape that the latent code draws, over structures."""
     network, size = model.network.eval(), model.grid.size
-    probabilities, codes, shared, total = [], [], torch.zeros(model.classes), torch.zeros(model.classes)
-    for part in (torch.arange(len(stack.image)) if rows is None else rows).split(BATCH):
+    rows = torch.arange(len(stack.image)) if rows is None else rows
+    probabilities, codes = torch.empty(len(rows), model.classes, size, size), []
+    shared, total = torch.zeros(2, model.classes)
+    for part, place in zip(rows.split(BATCH), probabilities.split(BATCH), strict=True):
         output = network(x := stack.triples(part).to(model.device))
         p, shape = (network.probabilities(logits, size) for logits in (output.logits, output.shape))
         if averaged:
@@ -66,10 +73,10 @@ def answer(model: Model, stack: Stack, rows: Tensor | None = None, averaged: boo
         mask = one_hot(p.max(1).indices, model.classes)
         shared += (mask * shape).sum((0, 2, 3)).cpu()
         total += (mask + shape).sum((0, 2, 3)).cpu()
-        probabilities.append(p.cpu())
+        place.copy_(p)
         codes.append(output.code.mean.cpu())
-    plausibility = float((200 * shared / total.clamp(min=1))[1:].mean())
-    return Answer(_pruned(torch.cat(probabilities), model.solid), plausibility, torch.cat(codes))
+    plausibility = float((200 * shared / total.clamp(min=1))[model.usual].mean())
+    return Answer(_pruned(probabilities, model.solid), plausibility, torch.cat(codes))
 
 
 def islands(mask: Array) -> Array:

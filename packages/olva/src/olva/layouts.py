@@ -1,5 +1,6 @@
 """Finding scans, and pairing them with masks, in the folder layouts that people have."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -17,10 +18,13 @@ MaskedScans = Labelled[list[Path], list[Path]]
 RANKING = "plausibility.csv"
 """Written beside predicted masks, so it also tells a folder of them from one of scans."""
 
-_MASK_FOLDER = re.compile(r"(labels?|masks?)(t[rs])?", re.IGNORECASE)
-_SCAN_FOLDER = re.compile(r"(images?|scans?)(t[rs])?", re.IGNORECASE)
-_MASK_NAME = re.compile(r"^gth_|[_-](label|mask|seg|gt|manual)$", re.IGNORECASE)
-_SCAN_NAME = re.compile(r"^image_|[_-]image$|_0000$", re.IGNORECASE)
+notes = logging.getLogger("da_core")
+
+_MASK, _SCAN = r"labels?|masks?|seg[ms]?|segmentations?|gt|ground[_-]?truth", r"images?|imaging|img|scans?"
+_MASK_FOLDER, _SCAN_FOLDER = (re.compile(rf"({words})(t[rs])?", re.IGNORECASE) for words in (_MASK, _SCAN))
+# MM-WHS ships its test masks scrambled, as *_label_encrypt_1mm.nii.gz.
+_MASK_NAME = re.compile(rf"^gth_|(^|[_-])({_MASK}|manual|label_encrypt\w*)$", re.IGNORECASE)
+_SCAN_NAME = re.compile(rf"^image_|(^|[_-])({_SCAN})$", re.IGNORECASE)
 
 
 def read_unlabelled(path: AnyPath) -> Scans:
@@ -31,45 +35,57 @@ def read_unlabelled(path: AnyPath) -> Scans:
     found = unlabelled_files(root / "images" if (root / "images").is_dir() else root, SUFFIXES)
     if root.is_file():
         return found
-    predicted = [ranking.parent for ranking in find_files(root, (RANKING,))]
-    pairs = [
-        pair for pair in zip(found.ids, found.items, strict=True) if not any(map(pair[1].is_relative_to, predicted))
+    mask_folders = [ranking.parent for ranking in find_files(root, (RANKING,))]
+    if re.fullmatch(r"(labels|masks)(t[rs])?", found.origin.resolve().name, re.IGNORECASE):
+        mask_folders.append(root)
+    rows = [
+        row
+        for row, (name, file) in enumerate(zip(found.ids, found.items, strict=True))
+        if not _is_mask(Path(name)) and not any(map(file.is_relative_to, mask_folders))
     ]
-    # MM-WHS ships its test masks scrambled, as *_label_encrypt_1mm.nii.gz.
-    kept = [(name, file) for name, file in pairs if not _is_mask(Path(name)) and "_label_encrypt" not in name]
-    if not kept:
+    if not rows:
         raise InputError(f"{root}: its NIfTI files are all masks, by their names or folder. Give the folder of scans.")
-    files = [file for _, file in kept]
-    for file in files:
-        second = file.with_name(file.name.replace("_0000.", "_0001."))
-        if second != file and file.parent.name in ("imagesTr", "imagesTs") and second.exists():
-            raise InputError(f"{second}: is a second nnU-Net channel. Keep only the files that end in _0000.")
-    return Unlabelled(root, [name for name, _ in kept], files)
+    if left_out := len(found) - len(rows):
+        notes.info("%s: %d scans, and %d files taken for masks by their names", root, len(rows), left_out)
+    return _subset(Unlabelled(root, found.ids, found.items), rows)
 
 
-def read_labelled(path: AnyPath) -> MaskedScans:
-    """Scans with their masks. A folder may go without masks, as test sets do, but not a single scan within one."""
+def read_labelled(path: AnyPath, to_score: bool = False) -> MaskedScans:
+    """Scans with their masks; only a test folder may lack them. nnU-Net's `Ts` is for scoring, never for training."""
     root, scans = Path(path), read_unlabelled(path)
     masks: dict[tuple[str, ...], Path] = {}
     for file in find_files(root, SUFFIXES) if root.is_dir() else []:
-        if _is_mask(name := file.relative_to(root)) and (other := masks.setdefault(_case(name), file)) != file:
+        name = file.relative_to(root)
+        if _is_mask(name) and "_encrypt" not in file.name and (other := masks.setdefault(_case(name), file)) != file:
             raise InputError(f"{file} and {other} are masks of the same scan. Keep one.")
-    found = [masks.get(_case(file.relative_to(root))) for file in scans.items] if masks else []
+    names = [file.relative_to(root) for file in scans.items]
+    cases = [_case(name) for name in names]
+    found = [masks.get(case) or masks.get((*case[:-1], case[-1].removesuffix("_0000"))) for case in cases]
     if not any(found):
         raise InputError(f"{root}: no scan has a mask. Give a folder with images/ and labels/ of same-named files.")
-    annotated = {file.parent for file, mask in zip(scans.items, found, strict=True) if mask}
-    rows = [row for row, file in enumerate(scans.items) if file.parent in annotated]
-    if bare := [scans.items[row] for row in rows if not found[row]]:
-        raise InputError(f"{bare[0]}: has no mask ({len(bare)} such scans in all). Add it, or move the scan away.")
-    inputs = Unlabelled(root, [scans.ids[row] for row in rows], [scans.items[row] for row in rows])
-    return Labelled(inputs, [mask for mask in found if mask], (), np.arange(len(rows)))
+    annotated = {name.parent for name, mask in zip(names, found, strict=True) if mask}
+    for name, mask in zip(names, found, strict=True):
+        if not mask and (name.parent in annotated or not re.search("test|imagests", str(name.parent), re.IGNORECASE)):
+            channel = re.search(r"_000[1-9]$", _stem(name))
+            cure = "If it is a further nnU-Net channel, keep only one." if channel else "Add it, or move the scan away."
+            raise InputError(f"{root / name}: has no mask. {cure}")
+    rows = [row for row, mask in enumerate(found) if mask]
+    rows = [row for row in rows if ("ts" in cases[row][:-1]) == to_score] or rows
+    if {"ct_train", "mr_train"} <= {names[row].name[:8] for row in rows}:
+        raise InputError(f"{root}: holds both of MM-WHS's modalities. Give the folder of one, such as mr_train.")
+    notes.info("%s: %d scans with masks, from %s to %s", root, len(rows), names[rows[0]], names[rows[-1]])
+    return Labelled(_subset(scans, rows), [mask for row in rows if (mask := found[row])], (), np.arange(len(rows)))
 
 
 def draw(scans: Scans, count: int | None, seed: int) -> Scans:
     """`count` scans at random, or all of them, in an order that does not depend on their names."""
     if count and count > len(scans):
         raise InputError(f"{scans.origin}: holds {len(scans)} scans, but target_scans is {count}. Lower it.")
-    rows = np.random.default_rng(seed).permutation(np.argsort([file_digest(file) for file in scans.items]))[:count]
+    rows = np.random.default_rng(seed).permutation(np.argsort([file_digest(file) for file in scans.items]))
+    return _subset(scans, rows[:count].tolist())
+
+
+def _subset(scans: Scans, rows: list[int]) -> Scans:
     return Unlabelled(scans.origin, [scans.ids[row] for row in rows], [scans.items[row] for row in rows])
 
 

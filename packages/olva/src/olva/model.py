@@ -17,20 +17,27 @@ METHOD = "olva"
 
 @dataclass(frozen=True)
 class Model:
-    """`solid` lists the classes whose islands are pruned."""
+    """`solid` lists the classes whose islands are pruned, and `usual` those that plausibility is averaged over."""
 
     recipe: Recipe
     grid: Grid
     structures: Structures
     solid: list[int]
+    usual: list[int]
     network: Segmenter
 
     @classmethod
     def untrained(
-        cls, recipe: Recipe, grid: Grid, structures: Structures, solid: list[int], device: torch.device
+        cls,
+        recipe: Recipe,
+        grid: Grid,
+        structures: Structures,
+        solid: list[int],
+        usual: list[int],
+        device: torch.device,
     ) -> "Model":
         network = build(recipe.network, len(structures), grid.size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return cls(recipe, grid, structures, solid, network)
+        return cls(recipe, grid, structures, solid, usual, network)
 
     @property
     def classes(self) -> int:
@@ -44,6 +51,7 @@ class Model:
         details = {
             "structures": self.structures,
             "solid": self.solid,
+            "usual": self.usual,
             "grid": self.grid.model_dump(),
             "settings": self.recipe.model_dump(),
         }
@@ -55,6 +63,6 @@ class Model:
         with reading(Path(folder), "a model", "Restore it from a copy."):
             details = stored.details
             recipe, grid = Recipe.model_validate(details["settings"]), Grid.model_validate(details["grid"])
-            model = cls.untrained(recipe, grid, details["structures"], details["solid"], device)
+            model = cls.untrained(recipe, grid, details["structures"], details["solid"], details["usual"], device)
             model.network.load_state_dict({k: torch.tensor(v) for k, v in under("network", stored.weights).items()})
         return model

@@ -33,11 +33,13 @@ def sections(surveys: Mapping[str, Survey], model: Model, target: Slices, ids: S
         }
         for name, (meaning, rule) in meanings.items()
     ]
+    hybrid = model.recipe.network.kind == "hybrid"
+    reference = "the shape that the latent code alone draws" if hybrid else "the probabilities that it was cut from"
     found = [
         Section(
             "Evidence",
-            "Plausibility is the agreement, from 0 to 100, between a mask and the shape that the latent code alone "
-            f"draws. No target mask was read. Figures come from up to {evidence.SCANS} scans of each domain.",
+            f"Plausibility is the agreement, from 0 to 100, between a mask and {reference}. No target mask was read. "
+            f"Figures come from up to {evidence.SCANS} scans of each domain.",
             table=table,
         ),
         Section(

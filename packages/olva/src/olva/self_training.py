@@ -19,7 +19,7 @@ from olva.slices import Slices, balanced
 from olva.transport import exact_plan, unbalanced_plan
 
 # A round's share of the data is bounded, so that its time and memory are too.
-SCANS, SLICES_A_SCAN, SOURCE_SLICES = 16, 64, 512
+SCANS, SLICES, SLICES_A_SCAN, SOURCE_SLICES = 64, 1024, 64, 512
 
 
 @dataclass
@@ -32,10 +32,10 @@ class Lesson:
     plan: Tensor = field(init=False)
 
     def renew(self, model: Model, source: Slices, target: Slices) -> None:
-        rows, masks = [], []
+        rows, masks, share = [], [], min(SLICES // min(len(target), SCANS), SLICES_A_SCAN)
         for scan in torch.randperm(len(target))[:SCANS].tolist():
             classes = answer(model, target.stack(scan), averaged=True).classes.byte()
-            drawn = torch.multinomial(balanced(classes.flatten(1).amax(1) > 0), SLICES_A_SCAN, replacement=True)
+            drawn = torch.multinomial(balanced(classes.flatten(1).amax(1) > 0), share, replacement=True)
             rows.append(target.rows_of(scan)[drawn])
             masks.append(classes[drawn])
         self.rows, self.classes, self.source_rows = torch.cat(rows), torch.cat(masks), source.draw(SOURCE_SLICES)

@@ -1,5 +1,6 @@
-"""What the source decides before any training: the grid, and which structures are one solid piece."""
+"""What the source decides before any training: the grid, and which structures are usual or solid."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -51,6 +52,12 @@ def solid_classes(source: Slices, classes: int) -> list[int]:
         marks = source.classes(scan).numpy()
         solid = [index for index in solid if islands(marks == index).sum() <= 0.02 * (marks == index).sum()]
     return solid
+
+
+def usual_classes(source: Slices, classes: int) -> list[int]:
+    """Those that most scans have, so that a mask without one is suspect. All of them, if none is that common."""
+    scans = Counter(index for scan in range(len(source)) for index in source.classes(scan).unique().tolist())
+    return [index for index in range(1, classes) if scans[index] > len(source) / 2] or list(range(1, classes))
 
 
 def _box(classes: Array, axes: Axes) -> Array:

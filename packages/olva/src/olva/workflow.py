@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from da_core import AnyPath, InputError, Options, Report, Scores
 from da_core.devices import pick_device
+from da_core.folders import find_files
 from da_core.models import vacant_for_model
 from da_core.outputs import staged, vacant, vacant_for_table
 from da_core.progress import progress
@@ -27,7 +28,7 @@ from olva.nifti import SUFFIXES, Volume, labels_for
 from olva.recipes import RECIPES, Alignment, Recipe, Retraining, SelfTraining
 from olva.self_training import self_train
 from olva.slices import Slices, stored
-from olva.source import fit_grid, solid_classes, source_stacks
+from olva.source import fit_grid, solid_classes, source_stacks, usual_classes
 from olva.structures import covered, find_structures, values_in
 
 
@@ -43,14 +44,17 @@ def adapt(source: AnyPath, target: AnyPath, out: AnyPath, start: AnyPath | None,
     from olva.reporting import sections
 
     out, recipe, data = vacant_for_model(out, options.overwrite), resolve(RECIPES, options), read_labelled(source)
-    scans, settings = draw(read_unlabelled(target), recipe.target_scans, options.seed), recipe.adaptation
+    scans, settings = read_unlabelled(target), recipe.adaptation
+    if shared := {file.resolve() for file in data.inputs.items} & {file.resolve() for file in scans.items}:
+        raise InputError(f"{min(shared)}: is in both --source and --target. Give each domain a folder of its own.")
+    scans = draw(scans, recipe.target_scans, options.seed)
     given = Model.load(start, pick_device(options.device)) if start else None
     inputs = (data.inputs.items, data.labels, scans.items, start and Path(start, "weights.safetensors"))
     trainer = Trainer.start(options, recipe, *inputs)
     with _untrained(data, recipe, trainer.device) as (model, home):
         _check(scans, model)
-        if given and _design(given) != _design(model):
-            raise InputError(f"{start}: was trained on another source or with another network. Leave out --model.")
+        if given and (differing := _difference(given, model)):
+            raise InputError(f"{start}: differs in {differing}. Use the source and settings of train, or no --model.")
         before = given
         if not isinstance(settings, Alignment):
             if given:
@@ -90,7 +94,7 @@ def predict(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> N
 
 def evaluate(folder: AnyPath, path: AnyPath, table: AnyPath | None, options: Options) -> Scores:
     table = vacant_for_table(table, options.overwrite) if table else None
-    model, data = Model.load(folder, pick_device(options.device)), read_labelled(path)
+    model, data = Model.load(folder, pick_device(options.device)), read_labelled(path, to_score=True)
     scans, rows = [], []
     for name, file, truth in progress(
         zip(data.inputs.ids, data.inputs.items, data.labels, strict=True), "scoring", len(data)
@@ -113,7 +117,7 @@ def _untrained(data: MaskedScans, recipe: Recipe, device: torch.device) -> Itera
     grid = fit_grid(data, structures, recipe.slicing)
     with stored(source_stacks(data, structures, grid)) as home:
         solid = solid_classes(home, len(structures) + 1) if recipe.prune else []
-        yield Model.untrained(recipe, grid, structures, solid, device), home
+        yield Model.untrained(recipe, grid, structures, solid, usual_classes(home, len(structures) + 1), device), home
 
 
 def _adapt(model: Model, home: Slices, away: Slices, trainer: Trainer) -> None:
@@ -126,8 +130,15 @@ def _adapt(model: Model, home: Slices, away: Slices, trainer: Trainer) -> None:
             retrain(model, home, away, settings, trainer)
 
 
-def _design(model: Model) -> object:
-    return model.grid, list(model.structures.items()), model.recipe.network
+def _difference(a: Model, b: Model) -> str | None:
+    """What keeps one model's weights from serving the other."""
+    same = {
+        "network": a.recipe.network == b.recipe.network,
+        "slicing": a.recipe.slicing == b.recipe.slicing,
+        "structures": list(a.structures.items()) == list(b.structures.items()),
+        "its source's geometry": a.grid == b.grid,
+    }
+    return next((name for name, alike in same.items() if not alike), None)
 
 
 def _check(scans: Scans, model: Model) -> None:
@@ -140,7 +151,10 @@ def _check(scans: Scans, model: Model) -> None:
 def _scored(model: Model, scan: Volume, path: Path) -> tuple[dict[str, Match], float]:
     """Unless the user chose the structures, a value that the model never learnt counts as a missed one."""
     truth, (mask, plausibility) = labels_for(scan, path), segment(model, scan)
-    structures = model.recipe.structures or model.structures | {str(v): [v] for v in values_in(truth, path)}
+    values, known = values_in(truth, path), [value for group in model.structures.values() for value in group]
+    if values and set(values).isdisjoint(known) and not model.recipe.structures:
+        raise InputError(f"{path}: holds {values}, but the model's values are {known}. Renumber the masks.")
+    structures = model.recipe.structures or model.structures | {str(value): [value] for value in values}
     found = {name: match(mask == group[0], covered(truth, group), scan.affine) for name, group in structures.items()}
     return {name: entry for name, entry in found.items() if entry}, plausibility
 
@@ -152,4 +166,6 @@ def _vacant_for_masks(out: AnyPath, overwrite: bool, scans: Scans) -> Path:
         raise InputError(f"{out}: --out names a folder, in which each mask gets its scan's name.")
     if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / RANKING).exists()):
         raise InputError(f"{out} exists and is not a folder of predictions. Choose another --out.")
+    if stale := set(find_files(out, SUFFIXES) if out.is_dir() else ()) - {out / name for name in scans.ids}:
+        raise InputError(f"{min(stale)}: is another scan's mask, and would pass for a new one. Choose another --out.")
     return out
