@@ -9,7 +9,9 @@ from olva.layouts import read_labelled
 from olva.recipes import RECIPES
 
 
-@pytest.mark.parametrize("name", ["quick", "real", str(Path(__file__).parents[2] / "benchmarks/olva-sweeps.toml")])
+@pytest.mark.parametrize(
+    "name", ["quick", "real", str(Path(__file__).parents[2] / "benchmarks/studies/olva_sweeps.toml")]
+)
 def test_a_suites_runs_share_their_baselines_grid_and_schedule(name):
     for benchmark in load_suite(name).narrowed(["olva"]).benchmarks:
         recipes = [
