@@ -70,8 +70,17 @@ def olva_case(folder, request):
     return Case(source, targets, settings, {"default": {}, "paper": {}})
 
 
+def irg_sfod_case(folder, request):
+    from irg_sfod.synthetic import write_domain
+
+    source, target = write_domain(folder / "source", 16, fog=False), write_domain(folder / "target", 16, fog=True)
+    settings = {"training": {"size": 48, "steps": 2}, "teaching": {"epochs": 1, "steps": 2}, "fall_back": False}
+    return Case(source, label_file_targets(target, "Annotations/*.xml"), settings)
+
+
 CASES = {
     "fomo-shift": fomo_shift_case,
+    "irg-sfod": irg_sfod_case,
     "noisy-unida": noisy_unida_case,
     "olva": olva_case,
 }

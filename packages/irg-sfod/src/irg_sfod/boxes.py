@@ -1,0 +1,78 @@
+"""The boxes of one image. Corners are N × 4: x0, y0, x1, y1 in pixels of the upright image, from 0 to its size."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from da_core import InputError
+from da_core.data import Array, Labelled
+
+
+@dataclass(frozen=True)
+class Objects:
+    """What an image holds. `labels` are positions in a list of classes.
+
+    A `difficult` object and a `crowd` region need not be found, and finding them is no mistake.
+    """
+
+    corners: Array
+    labels: Array
+    difficult: Array
+    crowd: Array
+
+    @property
+    def counted(self) -> Array:
+        return ~(self.difficult | self.crowd)
+
+    def __getitem__(self, rows: Array) -> Self:
+        return type(self)(self.corners[rows], self.labels[rows], self.difficult[rows], self.crowd[rows])
+
+
+@dataclass(frozen=True)
+class Detections:
+    """What a detector found. `labels` are positions in its classes."""
+
+    corners: Array
+    labels: Array
+    scores: Array
+
+    def __getitem__(self, rows: Array) -> Self:
+        return type(self)(self.corners[rows], self.labels[rows], self.scores[rows])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+LabelledImages = Labelled[list[Path], list[Objects]]
+
+
+def areas(corners: Array) -> Array:
+    return (corners[:, 2:] - corners[:, :2]).prod(1)
+
+
+def overlaps(found: Array, true: Array, crowd: Array | bool = False) -> Array:
+    """Intersection over union, found × true. Against a crowd, the share of the found box that lies inside it."""
+    sides = np.minimum(found[:, None, 2:], true[:, 2:]) - np.maximum(found[:, None, :2], true[:, :2])
+    shared = sides.clip(0).prod(2)
+    union = areas(found)[:, None] + np.where(crowd, 0, areas(true) - shared)
+    return shared / np.maximum(union, 1e-12)
+
+
+def check_spelling(names: Iterable[str], origin: Path) -> None:
+    """`Dog` beside `dog` is a slip that would split a class. Single letters may differ by case on purpose."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (twin := spellings.setdefault(name.casefold(), name)) != name:
+            raise InputError(f"{origin}: a class is spelt both {twin!r} and {name!r}. Spell them alike, or apart.")
+
+
+def check_classes(detectors: Sequence[str], labelled: Sequence[str], origin: Path) -> None:
+    """Refuse labelled data that evidently names its classes in another way than the detector."""
+    check_spelling([*detectors, *labelled], origin)
+    if detectors and labelled and not set(detectors) & set(labelled):
+        raise InputError(
+            f"{origin}: its classes ({', '.join(labelled[:4])}) include none of the detector's "
+            f"({', '.join(detectors[:4])}). Name them alike."
+        )

@@ -1,0 +1,78 @@
+"""What source training and adaptation share: the order of images, and optimiser steps that survive a bad batch."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from da_core.images import open_image
+from da_core.progress import progress
+from torch import Tensor, nn
+
+from irg_sfod.recipes import Optimiser
+
+WARM_UP, DROP_AT = 0.08, 5 / 7
+MOST_SKIPPED = 0.1
+
+
+def batches(files: Sequence[Path], steps: int, size: int) -> list[list[int]]:
+    """Positions in `files` for each step, from one shuffled pass after another.
+
+    Each file drawn is decoded here, so that a damaged one is reported before any training.
+    """
+    passes = math.ceil(steps * size / len(files))
+    order = [index for _ in range(passes) for index in torch.randperm(len(files)).tolist()][: steps * size]
+    for index in progress(sorted(set(order)), "checking images"):
+        open_image(files[index], at_least=32)
+    return [order[start : start + size] for start in range(0, len(order), size)]
+
+
+class Descent:
+    """An optimiser with its schedule. A step whose loss or gradient is not finite is skipped, and counted."""
+
+    def __init__(self, weights: Iterable[nn.Parameter], settings: Optimiser, steps: int) -> None:
+        self.weights = [weight for weight in weights if weight.requires_grad]
+        self.settings, self.steps, self.skipped = settings, steps, 0
+        self.optimiser = (
+            torch.optim.AdamW(self.weights, weight_decay=settings.decay, fused=True)
+            if settings.kind == "adamw"
+            else torch.optim.SGD(self.weights, momentum=0.9, weight_decay=settings.decay)
+        )
+
+    @property
+    def diverged(self) -> bool:
+        return self.skipped > MOST_SKIPPED * self.steps
+
+    def rate(self, index: int) -> float:
+        done = index / self.steps
+        factors = {
+            "constant": 1,
+            "drop": 1 if done < DROP_AT else 0.1,
+            "cosine": min((index + 1) / (WARM_UP * self.steps), (1 + math.cos(math.pi * done)) / 2),
+        }
+        return self.settings.rate * factors[self.settings.schedule]
+
+    def step(self, index: int, losses: Callable[[], Mapping[str, Tensor]]) -> Mapping[str, Tensor]:
+        """Descend on the sum of the losses and return them; or, having skipped, return none."""
+        self.optimiser.param_groups[0]["lr"] = self.rate(index)
+        self.optimiser.zero_grad()
+        try:
+            terms = losses()
+            total = torch.stack(list(terms.values())).sum()
+            total.backward()
+            sums = [weight.grad.sum() for weight in self.weights if weight.grad is not None]
+            if not torch.stack([total, *sums]).isfinite().all():
+                raise FloatingPointError
+        except FloatingPointError:  # detectron2 raises it too, for proposals that are not finite
+            self.skipped += 1
+            return {}
+        self.optimiser.step()
+        return terms
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimiser": self.optimiser.state_dict(), "skipped": self.skipped}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.skipped = state["skipped"]

@@ -1,0 +1,174 @@
+"""A detectron2 Faster R-CNN, taken apart so that one pass through the backbone serves every loss."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from da_core.images import open_image
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from detectron2.modeling.roi_heads import Res5ROIHeads
+from detectron2.structures import Boxes, Instances
+from detectron2.utils.events import EventStorage
+from PIL import Image
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+from torchvision.transforms.v2.functional import pil_to_tensor
+
+from irg_sfod.boxes import Detections
+from irg_sfod.readers.records import upright_size
+from irg_sfod.views import UNSURE, Example
+
+# On a CPU, batches larger than this are no faster.
+BATCH_PIXELS = 250_000
+BatchNorm = nn.modules.batchnorm._BatchNorm
+
+
+@dataclass(frozen=True)
+class Features:
+    """The backbone's maps of a batch, and each image's height and width."""
+
+    maps: dict[str, Tensor]
+    images: Any
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        return self.images.image_sizes
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a detector makes of one image: its proposals, best first, their features, and its detections."""
+
+    proposals: Tensor
+    regions: Tensor
+    corners: Tensor
+    labels: Tensor
+    scores: Tensor
+
+    def detections(self) -> Detections:
+        return Detections(*(part.numpy(force=True) for part in (self.corners, self.labels, self.scores)))
+
+
+@dataclass(frozen=True)
+class Detector:
+    """`network` is detectron2's `GeneralizedRCNN`, C4 or FPN. Mask and keypoint heads are carried, and never run."""
+
+    config: CfgNode
+    classes: tuple[str, ...]
+    network: Any
+
+    @classmethod
+    def build(cls, config: CfgNode, classes: Sequence[str], device: torch.device) -> Self:
+        """With random weights. The first two stages never learn, as in detectron2's own recipes."""
+        config = config.clone()
+        config.MODEL.DEVICE = str(device)
+        network = build_model(config).to(memory_format=torch.channels_last).eval()
+        for name, weight in network.named_parameters():
+            if {"stem", "res2", "mask_head", "keypoint_head"} & set(name.split(".")):
+                weight.requires_grad_(False)
+        return cls(config, tuple(classes), network)
+
+    def copy(self) -> Self:
+        return type(self)(self.config, self.classes, copy.deepcopy(self.network))
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.device
+
+    @property
+    def classifier(self) -> nn.Linear:
+        """From region features to class logits, background last."""
+        return self.network.roi_heads.box_predictor.cls_score
+
+    def read(self, file: Path, zoom: float = 1) -> Tensor:
+        """An image at the size that the config tests at."""
+        shorter, longest = self.config.INPUT.MIN_SIZE_TEST, self.config.INPUT.MAX_SIZE_TEST
+        size = upright_size(file)
+        scale = zoom * (min(shorter / min(size), longest / max(size)) if shorter else 1)
+        width, height = (max(int(side * scale + 0.5), 1) for side in size)
+        image = open_image(file, at_least=2 * min(width, height))
+        return pil_to_tensor(image.resize((width, height), Image.Resampling.BILINEAR))
+
+    def features(self, pixels: Sequence[Tensor]) -> Features:
+        blue_first = self.config.INPUT.FORMAT == "BGR"
+        images = self.network.preprocess_image([{"image": image.flip(0) if blue_first else image} for image in pixels])
+        return Features(self.network.backbone(images.tensor.contiguous(memory_format=torch.channels_last)), images)
+
+    def regions(self, features: Features, corners: Sequence[Tensor]) -> Tensor:
+        """The box head's features of each image's boxes, one row a box."""
+        heads, boxes = self.network.roi_heads, [Boxes(image) for image in corners]
+        if isinstance(heads, Res5ROIHeads):
+            return heads.res5(heads.pooler([features.maps[name] for name in heads.in_features], boxes)).mean((2, 3))
+        pooled = heads.box_pooler([features.maps[name] for name in heads.box_in_features], boxes)
+        return heads.box_head(pooled).flatten(1)
+
+    @torch.no_grad()
+    def look(self, pixels: Sequence[Tensor]) -> list[Sight]:
+        self.network.eval()
+        features, predictor = self.features(pixels), self.network.roi_heads.box_predictor
+        proposals, _ = self.network.proposal_generator(features.images, features.maps)
+        corners = [image.proposal_boxes.tensor for image in proposals]
+        regions = self.regions(features, corners)
+        found, _ = predictor.inference(predictor(regions), proposals)
+        found = [image[image.pred_boxes.nonempty()] for image in found]
+        return [
+            Sight(boxes, rows, image.pred_boxes.tensor, image.pred_classes, image.scores)
+            for boxes, rows, image in zip(corners, regions.split(list(map(len, corners))), found, strict=True)
+        ]
+
+    def detect(self, files: Iterable[Path], zoom: float = 1) -> Iterator[Detections]:
+        """Detections in each file's own pixels.
+
+        Only images of one size share a batch: padding would make a result depend on the images beside it.
+        """
+        loaded = ((self.read(file, zoom), upright_size(file)) for file in files)
+        for (height, width), alike in groupby(loaded, lambda image: image[0].shape[1:]):
+            while batch := list(islice(alike, max(BATCH_PIXELS // (height * width), 1))):
+                for sight, (_, size) in zip(self.look([pixels for pixels, _ in batch]), batch, strict=True):
+                    found = sight.detections()
+                    corners = found.corners * ([size[0] / width, size[1] / height] * 2)
+                    yield Detections(corners, found.labels, found.scores)
+
+    def losses(self, features: Features, examples: Sequence[Example]) -> dict[str, Tensor]:
+        """Faster R-CNN's four terms, in which nothing that overlaps an unsure region counts as background."""
+        targets, unsure = [], []
+        for example, size in zip(examples, features.sizes, strict=True):
+            corners, labels = example.corners.to(self.device), example.labels.to(self.device)
+            sure = labels != UNSURE
+            targets.append(Instances(size, gt_boxes=Boxes(corners[sure]), gt_classes=labels[sure]))
+            unsure.append(corners[~sure])
+        heads = self.network.roi_heads
+        with EventStorage():
+            proposals, losses = self._propose(features, targets, unsure)
+            sampled = []
+            for image, spared in zip(heads.label_and_sample_proposals(proposals, targets), unsure, strict=True):
+                clear = ~_touches(image.proposal_boxes.tensor, spared, heads.proposal_matcher)
+                sampled.append(image[clear | (image.gt_classes < heads.num_classes)])
+            regions = self.regions(features, [image.proposal_boxes.tensor for image in sampled])
+            return losses | heads.box_predictor.losses(heads.box_predictor(regions), sampled)
+
+    def _propose(
+        self, features: Features, targets: Sequence[Instances], unsure: Sequence[Tensor]
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        """The proposal network's training pass. Its own `forward` has no way to leave regions out."""
+        rpn = self.network.proposal_generator
+        maps = [features.maps[name] for name in rpn.in_features]
+        anchors = rpn.anchor_generator(maps)
+        logits, deltas = rpn.rpn_head(maps)
+        logits = [level.permute(0, 2, 3, 1).flatten(1) for level in logits]
+        deltas = [level.permute(0, 2, 3, 1).reshape(len(level), -1, 4) for level in deltas]
+        labels, matched = rpn.label_and_sample_anchors(anchors, targets)
+        for image, spared in zip(labels, unsure, strict=True):
+            image[(image == 0) & _touches(Boxes.cat(anchors).tensor, spared, rpn.anchor_matcher)] = -1
+        losses = rpn.losses(anchors, logits, labels, deltas, matched)
+        return rpn.predict_proposals(anchors, logits, deltas, features.sizes), losses
+
+
+def _touches(corners: Tensor, regions: Tensor, matcher: Any) -> Tensor:
+    """Which boxes `matcher` would not call background, were the regions objects."""
+    return matcher(box_iou(regions, corners))[1] != 0

@@ -1,0 +1,45 @@
+"""Images with boxes, as PASCAL VOC, COCO or YOLO; and images without."""
+
+from pathlib import Path
+
+from da_core import InputError
+from da_core.data import Unlabelled
+from da_core.folders import find_files
+from da_core.images import IMAGE_SUFFIXES
+from da_core.labels import plain_files
+
+from irg_sfod.boxes import LabelledImages
+from irg_sfod.readers import coco, voc, yolo
+from irg_sfod.readers.splits import TESTING, TRAINING
+
+__all__ = ["TESTING", "TRAINING", "labelled_images", "plain_images"]
+
+
+def labelled_images(path: Path, splits: tuple[str, ...]) -> LabelledImages:
+    """A data set's folder, a VOC split file, a COCO JSON file or a YOLO `data.yaml`."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    if path.is_file():
+        match path.suffix.lower():
+            case ".json":
+                return coco.read(path)
+            case ".yaml" | ".yml":
+                return yolo.read_described(path, splits)
+            case ".txt" if path.resolve().parent.parent.name == "ImageSets":
+                return voc.read(path.resolve().parents[2], (path.stem,))
+    elif description := yolo.description_in(path):
+        return yolo.read_described(description, splits)
+    elif find_files(path, (".xml",)):
+        return voc.read(path, splits)
+    elif yolo.has_labels(path):
+        return yolo.read_folder(path)
+    elif tables := find_files(path, (".json",)):
+        return coco.read(coco.table_for(path, tables, splits))
+    raise InputError(f"{path}: found no boxes. Give a PASCAL VOC folder, a COCO JSON file or a YOLO folder.")
+
+
+def plain_images(path: Path) -> Unlabelled[list[Path]]:
+    """The images below a folder, with no annotation opened. Of a VOC folder, only `JPEGImages`: the rest are masks."""
+    found = plain_files(path, IMAGE_SUFFIXES)
+    photos = [index for index, name in enumerate(found.ids) if "/JPEGImages/" in f"/{name}"] or range(len(found))
+    return Unlabelled(path, [found.ids[index] for index in photos], [found.items[index] for index in photos])

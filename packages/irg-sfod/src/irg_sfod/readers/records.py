@@ -1,0 +1,136 @@
+"""What the three formats share: finding each image, and turning its boxes as written into clean arrays."""
+
+import os
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from da_core import InputError
+from da_core.data import Array, Labelled, Unlabelled
+from da_core.errors import reading
+from da_core.folders import find_files, unlabelled_files
+from da_core.images import IMAGE_SUFFIXES
+from PIL import ExifTags, Image
+
+from irg_sfod.boxes import LabelledImages, Objects, areas, check_spelling
+
+
+class Box(NamedTuple):
+    name: str
+    corners: Sequence[float]
+    difficult: bool = False
+    crowd: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    """One image as `annotation` describes it. `size` is the width and height that it states, if it does."""
+
+    annotation: Path
+    image: Path
+    boxes: Sequence[Box]
+    size: tuple[float, float] | None = None
+
+
+class ImageIndex:
+    """Finds an image below `root` by the end of its path, in any case, with or without its suffix."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files: defaultdict[str, list[Path]] = defaultdict(list)
+        for file in find_files(root, IMAGE_SUFFIXES):
+            for spelling in (file, file.with_suffix("")):
+                parts = spelling.relative_to(root).parts
+                for start in range(len(parts)):
+                    self.files[path_key("/".join(parts[start:]))].append(file)
+
+    def find(self, annotation: Path, *names: str) -> Path:
+        """The image under the first of `names` that fits just one."""
+        fits = [self.files.get(path_key(name), []) for name in names]
+        for name, files in zip(names, fits, strict=True):
+            # A whole path beats a namesake further down.
+            whole = [file for file in files if len(file.relative_to(self.root).parts) == path_key(name).count("/") + 1]
+            if len(whole or files) == 1:
+                return (whole or files)[0]
+        if several := next(filter(None, fits), None):
+            raise InputError(f"{annotation}: could describe {several[0]} or {several[1]}. Move one of them away.")
+        raise InputError(f"{annotation}: found no image {names[-1]!r} below {self.root}. Put it there.")
+
+
+def path_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
+
+
+def lines_of(file: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    with reading(file, "UTF-8 text", "Save it as UTF-8."):
+        return [text for line in file.read_text("utf-8-sig").splitlines() if (text := line.strip())]
+
+
+def images_below(folder: Path) -> list[Path]:
+    return unlabelled_files(folder, IMAGE_SUFFIXES).items
+
+
+def gathered(origin: Path, root: Path, records: Iterable[Record]) -> LabelledImages:
+    """Records as a data set. Images and classes are sorted by name, so the order in the files changes nothing."""
+    by_id: dict[str, Record] = {}
+    for record in records:
+        name = Path(os.path.relpath(record.image, root)).as_posix()
+        if (other := by_id.setdefault(name, record)) != record:
+            raise InputError(f"{name} is described twice, in {other.annotation} and {record.annotation}. Keep one.")
+    if not (ids := sorted(by_id)):
+        raise InputError(f"{origin}: lists no image. Fill it in.")
+    classes = tuple(sorted({box.name for record in by_id.values() for box in record.boxes}))
+    check_spelling(classes, origin)
+    positions = {name: index for index, name in enumerate(classes)}
+    inputs = Unlabelled(origin, ids, [by_id[name].image for name in ids])
+    return Labelled(inputs, [_objects(by_id[name], positions) for name in ids], classes, np.arange(len(ids)))
+
+
+def upright_size(image: Path) -> tuple[int, int]:
+    """Width and height as a viewer shows the image, from its header alone."""
+    return _header(image)[0]
+
+
+def _header(image: Path) -> tuple[tuple[int, int], int]:
+    quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+    with reading(image, "an image", "Replace or remove it."), quiet, Image.open(image) as file:
+        # Pillow would decode a whole PNG in search of a late tag, and reports a TIFF's size as turned already.
+        tiff, tagged = file.format == "TIFF", file.format != "PNG" or {"exif", "xmp"} & set(file.info)
+        orientation = file.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+        return (file.height, file.width) if orientation in (5, 6, 7, 8) and not tiff else file.size, orientation
+
+
+def _objects(record: Record, positions: dict[str, int]) -> Objects:
+    """Boxes clipped to the upright image, without those that have no area."""
+    corners = np.array([box.corners for box in record.boxes], float).reshape(-1, 4)
+    if not np.isfinite(corners).all() or any(not box.name for box in record.boxes):
+        raise InputError(f"{record.annotation}: a box of {record.image.name} lacks a class or a corner. Correct it.")
+    size, orientation = _header(record.image)
+    if record.size and all(record.size) and record.size != size:
+        if record.size != size[::-1] or orientation < 5:
+            raise InputError(
+                f"{record.annotation}: says {record.size[0]:g} × {record.size[1]:g} pixels, but {record.image} has "
+                f"{size[0]} × {size[1]}. Use the image that was annotated, or correct the size and the boxes."
+            )
+        corners = _turned(corners, orientation, size)
+    corners = np.sort(corners.reshape(-1, 2, 2), 1).clip(0, size).reshape(-1, 4)
+    objects = Objects(
+        corners,
+        np.array([positions[box.name] for box in record.boxes], np.int64),
+        np.array([box.difficult for box in record.boxes], bool),
+        np.array([box.crowd for box in record.boxes], bool),
+    )
+    return objects[areas(corners) > 0]
+
+
+def _turned(corners: Array, orientation: int, size: tuple[int, int]) -> Array:
+    """Boxes that were drawn on the stored pixels, by a tool that ignores a quarter turn in the EXIF tag."""
+    points = corners.reshape(-1, 2, 2)[..., ::-1]
+    mirrored = [orientation in (6, 7), orientation in (7, 8)]
+    return np.where(mirrored, np.array(size) - points, points).reshape(-1, 4)

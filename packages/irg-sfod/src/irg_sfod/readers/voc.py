@@ -1,0 +1,62 @@
+"""PASCAL VOC: one XML file an image, in `Annotations` or beside the images."""
+
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+from da_core import InputError
+from da_core.errors import reading
+from da_core.folders import find_files
+
+from irg_sfod.boxes import LabelledImages
+from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of, path_key
+from irg_sfod.readers.splits import chosen, splits_among
+
+
+def read(folder: Path, splits: tuple[str, ...]) -> LabelledImages:
+    """A VOC folder, or one that wraps it, such as `VOCdevkit`. Splits are the lists in `ImageSets/Main`."""
+    files = find_files(folder, (".xml",))
+    below = [file.relative_to(folder).parts for file in files]
+    roots = sorted({folder.joinpath(*parts[: parts.index("Annotations")]) for parts in below if "Annotations" in parts})
+    if len(roots) > 1:
+        raise InputError(f"{folder}: holds several VOC folders. Give one of them, such as {roots[0]}.")
+    root = roots[0] if roots else folder
+    annotations, photos = (root / name if (root / name).is_dir() else root for name in ("Annotations", "JPEGImages"))
+    stems = {file: file.relative_to(annotations).with_suffix("") for file in files if file.is_relative_to(annotations)}
+    if len(splits_among([part for stem in stems.values() for part in stem.parts[:-1]])) > 1:
+        raise InputError(f"{root}: holds several splits. Give the folder of one of them.")
+    by_stem = {path_key(stem.as_posix()): file for file, stem in stems.items()}
+
+    def listed(split: str) -> list[Path]:
+        listing, found = root / "ImageSets" / "Main" / f"{split}.txt", []
+        for name in lines_of(listing) if listing.is_file() else ():
+            if not (file := by_stem.get(path_key(name)) or by_stem.get(path_key(name).rpartition(".")[0])):
+                raise InputError(f"{listing}: lists {name!r}, which has no XML in {annotations}. Add or unlist it.")
+            found.append(file)
+        return found
+
+    images, files = ImageIndex(photos), chosen(listed, lambda: list(stems), splits)
+    return gathered(folder, folder, (_record(file, stems[file].as_posix(), images) for file in files))
+
+
+def _record(file: Path, stem: str, images: ImageIndex) -> Record:
+    with reading(file, "a VOC annotation", "Each object needs a name and a bndbox with xmin, ymin, xmax and ymax."):
+        tree = ET.parse(file).getroot()
+        if tree.tag != "annotation":
+            raise InputError(f"{file}: is not a VOC annotation. Move it away, or export the boxes as PASCAL VOC.")
+        size = _number(tree, "size/width", "0"), _number(tree, "size/height", "0")
+        boxes = [_box(element) for element in tree.findall("object")]
+    # The file's own name comes first: `filename` goes stale when images are renamed.
+    stated = tree.findtext("filename", "").strip()
+    return Record(file, images.find(file, stem, stated, file.stem), boxes, size)
+
+
+def _box(element: ET.Element) -> Box:
+    x0, y0, x1, y1 = (_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
+    # VOC counts pixels from 1 and includes both ends. A box drawn as a line or a point must stay without area.
+    left, top = (min(a, b) - (a != b) for a, b in ((x0, x1), (y0, y1)))
+    difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+    return Box(element.findtext("name", "").strip(), (left, top, max(x0, x1), max(y0, y1)), difficult)
+
+
+def _number(element: ET.Element, path: str, default: str = "") -> float:
+    return float((element.findtext(path, "").strip() or default).replace(",", "."))

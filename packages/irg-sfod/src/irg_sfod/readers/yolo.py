@@ -1,0 +1,114 @@
+"""YOLO: one text file an image, in `labels` instead of `images` or beside it. An image without one is empty."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import yaml
+from da_core import InputError
+from da_core.errors import reading
+from da_core.folders import find_files
+from da_core.images import IMAGE_SUFFIXES
+
+from irg_sfod.boxes import LabelledImages
+from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, images_below, lines_of, upright_size
+from irg_sfod.readers.splits import chosen, splits_among
+
+DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
+NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
+
+
+def description_in(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / name for name in DESCRIPTIONS)), None)
+
+
+def has_labels(folder: Path) -> bool:
+    return any(map(_label_file, find_files(folder, IMAGE_SUFFIXES)))
+
+
+def read_described(file: Path, splits: tuple[str, ...]) -> LabelledImages:
+    """The data set of a `data.yaml`."""
+    names, entries = _description(file)
+
+    def listed(split: str) -> list[Path]:
+        return [image for place in entries.get(split, ()) for image in _images_at(place, file, entries.get("path", ()))]
+
+    images = chosen(listed, lambda: images_below(file.parent), splits)
+    return _read(file, file.parent, images, names, keypoints="kpt_shape" in entries)
+
+
+def read_folder(folder: Path) -> LabelledImages:
+    """Every image below a folder. Class names come from a list in it, or from the data set that it is a split of."""
+    images = images_below(folder)
+    if len(splits_among([part for image in images for part in image.relative_to(folder).parts])) > 1:
+        raise InputError(f"{folder}: holds several splits. Give the images of one, or add a data.yaml.")
+    above = folder.resolve().parents[:2]
+    for place in (folder, folder / "labels", folder / "images", *above):
+        if description := description_in(place):
+            names, entries = _description(description)
+            return _read(folder, folder, images, names, keypoints="kpt_shape" in entries)
+        if listing := next(filter(Path.is_file, (place / name for name in NAME_LISTS)), None):
+            return _read(folder, folder, images, dict(enumerate(lines_of(listing))), keypoints=False)
+    raise InputError(f"{folder}: its classes have no names. Add classes.txt, with one name a line, or a data.yaml.")
+
+
+def _description(file: Path) -> tuple[dict[int, str], dict[str, list[str]]]:
+    with reading(file, "a YOLO description", "It needs `names`."):
+        # The base loader keeps every value as text, so that a class called `no` does not become False.
+        content = yaml.load(file.read_bytes(), yaml.BaseLoader)
+        names = content.pop("names")
+        pairs = names.items() if isinstance(names, dict) else enumerate(names)
+        given = {key: value for key, value in content.items() if value not in ("", "~", "null")}
+        places = {key: [value] if isinstance(value, str) else value for key, value in given.items()}
+        return {int(index): name.strip() for index, name in pairs}, places
+
+
+def _images_at(place: str, description: Path, bases: Sequence[str]) -> list[Path]:
+    """The images in a folder or a list. A `path` may be another machine's, and Roboflow writes `../` for `./`."""
+    home = description.parent
+    tried = [*(home / base / place for base in bases), home / place.removeprefix("../"), home / place]
+    if not (found := next(filter(Path.exists, tried), None)):
+        raise InputError(f"{description}: names {place}, which does not exist. Correct the path.")
+    if found.is_dir():
+        return images_below(found)
+    lines = lines_of(found)
+    if all((found.parent / line).is_file() for line in lines):
+        return [found.parent / line for line in lines]
+    index = ImageIndex(home)  # Darknet's lists start from the folder above
+    return [index.find(found, line, line.partition("/")[2]) for line in lines]
+
+
+def _read(
+    origin: Path, root: Path, images: Sequence[Path], names: Mapping[int, str], *, keypoints: bool
+) -> LabelledImages:
+    records = []
+    for image in images:
+        file, size = _label_file(image), upright_size(image)
+        rows = [line.split()[: 5 if keypoints else None] for line in lines_of(file)] if file else []
+        records.append(Record(file or origin, image, [_box(row, file or origin, names, size) for row in rows]))
+    return gathered(origin, root, records)
+
+
+def _label_file(image: Path) -> Path | None:
+    places = [image]
+    if match := re.fullmatch("(.*)/images/(.*)", image.absolute().as_posix(), re.IGNORECASE):
+        places[:0] = [Path(match[1], folder, match[2]) for folder in ("labels", "Labels")]
+    spellings = ((place.with_suffix(".txt"), place.with_suffix(".TXT"), Path(f"{place}.txt")) for place in places)
+    return next(filter(Path.is_file, chain.from_iterable(spellings)), None)
+
+
+def _box(row: Sequence[str], file: Path, names: Mapping[int, str], size: tuple[int, int]) -> Box:
+    """`class x y width height` with the centre, or `class` and a polygon, in shares of the image's size."""
+    cure = "Each line needs a class number, then the centre and size of its box, between 0 and 1."
+    with reading(file, "YOLO labels", cure):
+        label, *values = map(float, row)
+    if (len(values) < 4 or len(values) % 2) or max(values) > 1.5:
+        raise InputError(f"{file}: has the line {' '.join(row)[:60]!r}. {cure}")
+    if label not in names:
+        raise InputError(f"{file}: uses class {label:g}, but only {len(names)} classes have names. Add its name.")
+    points = np.reshape(values, (-1, 2)) * size
+    if len(points) == 2:
+        points = np.array([points[0] - points[1] / 2, points[0] + points[1] / 2])
+    return Box(names[int(label)], [*points.min(0), *points.max(0)])

@@ -1,0 +1,117 @@
+"""The settings of `train` and `adapt`, and the named recipes. Defaults here are the `default` recipe's."""
+
+from typing import Annotated, Literal
+
+from da_core.settings import Settings
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Optimiser(Settings):
+    """`cosine` warms up, then falls to zero; `drop` divides the rate by ten after five sevenths of the steps."""
+
+    kind: Literal["adamw", "sgd"] = "adamw"
+    rate: PositiveFloat = 1e-3
+    decay: NonNegativeFloat = 0.05
+    schedule: Literal["cosine", "constant", "drop"] = "cosine"
+
+
+class Views(Settings):
+    """How images vary in training. `zoom` is the largest factor, in or out; `colour` includes blur."""
+
+    flip: bool = True
+    zoom: Annotated[float, Field(ge=1, le=4)] = 1.4
+    colour: bool = True
+    erase: bool = False
+
+
+class Training(Settings):
+    """`backbone` is a timm ResNet or a folder that holds one. `size` is the shorter side; unset, it suits the boxes."""
+
+    architecture: Literal["slim", "c4"] = "slim"
+    backbone: str = "resnet18.a1_in1k"
+    size: Annotated[int, Field(ge=32, le=4096)] | None = None
+    steps: PositiveInt = 400
+    batch: PositiveInt = 4
+    optimiser: Optimiser = Optimiser()
+    views: Views = Views()
+
+
+class Labels(Settings):
+    """Which of the teacher's detections the student learns.
+
+    Those above a threshold are objects. The `fixed` rule uses `threshold`. The `per-class` rule sets one for each
+    class, to pass `share` of the objects that the teacher's scores add up to. Those from `unsure` up to the
+    threshold count neither as objects nor as background.
+    """
+
+    rule: Literal["fixed", "per-class"] = "per-class"
+    threshold: Share = 0.9
+    share: Annotated[float, Field(gt=0, le=1)] = 0.8
+    unsure: Share = 0.1
+
+
+class Graph(Settings):
+    """The weights of the two graph losses, and how many of the teacher's proposals a graph joins."""
+
+    distillation: NonNegativeFloat = 1
+    contrast: NonNegativeFloat = 0.1
+    proposals: PositiveInt = 32
+
+
+class Teaching(Settings):
+    """An epoch has `steps` steps or, at 0, one pass over the images. The teacher then retains `keep` of itself."""
+
+    epochs: Annotated[int, Field(ge=0)] = 2
+    steps: Annotated[int, Field(ge=0)] = 60
+    batch: PositiveInt = 4
+    keep: Share = 0.5
+    optimiser: Optimiser = Optimiser(rate=1e-4)
+    views: Views = Views()
+    labels: Labels = Labels()
+    graph: Graph = Graph()
+
+
+class Recipe(Settings):
+    """The first `statistics` stages re-estimate their batch normalisation. `survey` images give the evidence."""
+
+    training: Training = Training()
+    statistics: Annotated[int, Field(ge=0, le=5)] = 2
+    teaching: Teaching = Teaching()
+    survey: Annotated[int, Field(ge=16)] = 128
+    fall_back: bool = True
+
+
+def _published(graph: Graph) -> Recipe:
+    sgd = Optimiser(kind="sgd", rate=1e-3, decay=1e-4, schedule="constant")
+    return Recipe(
+        training=Training(
+            architecture="c4",
+            backbone="resnet50.tv_in1k",
+            size=600,
+            steps=70_000,
+            batch=1,
+            optimiser=sgd.model_copy(update={"schedule": "drop"}),
+            views=Views(zoom=1, colour=False),
+        ),
+        statistics=0,
+        teaching=Teaching(
+            epochs=10,
+            steps=0,
+            batch=1,
+            keep=0.9,
+            optimiser=sgd,
+            views=Views(flip=False, zoom=1, erase=True),
+            labels=Labels(rule="fixed", threshold=0.9, unsure=1),
+            graph=graph,
+        ),
+        fall_back=False,
+    )
+
+
+RECIPES = {
+    "default": Recipe(),
+    "paper": _published(Graph(distillation=1, contrast=1, proposals=300)),
+    "mean-teacher": _published(Graph(distillation=0, contrast=0)),
+}

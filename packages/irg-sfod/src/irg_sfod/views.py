@@ -1,0 +1,85 @@
+"""The weak and strong views of an image. Pixels are uint8, 3 × H × W, RGB. Chance comes from torch's generator."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_area, clip_boxes_to_image
+from torchvision.transforms import v2
+
+from irg_sfod.recipes import Views
+
+UNSURE = -1
+"""The label of a region that is neither an object nor background."""
+LEAST_VISIBLE, BLUR_RADIUS = 0.4, 4
+
+_COLOUR = v2.Compose(
+    [
+        v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
+        v2.RandomGrayscale(0.2),
+        v2.RandomApply([v2.GaussianBlur(2 * BLUR_RADIUS + 1, (0.1, 2))], 0.5),
+    ]
+)
+_ERASE = v2.Compose(
+    [
+        v2.RandomErasing(0.7, (0.05, 0.2), (0.3, 3.3), value=1),
+        v2.RandomErasing(0.5, (0.02, 0.2), (0.1, 6), value=1),
+        v2.RandomErasing(0.3, (0.02, 0.2), (0.05, 8), value=1),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image to learn from, with boxes (N × 4) and their labels (N)."""
+
+    pixels: Tensor
+    corners: Tensor
+    labels: Tensor
+
+    def mirrored(self) -> Self:
+        x0, y0, x1, y1 = self.corners.unbind(1)
+        width = self.pixels.shape[2]
+        return replace(self, pixels=self.pixels.flip(2), corners=torch.stack([width - x1, y0, width - x0, y1], 1))
+
+
+@dataclass(frozen=True)
+class StrongView:
+    """An altered image of the same size, in which a point p of the original lies at p · scale + offset."""
+
+    pixels: Tensor
+    scale: Tensor
+    offset: Tensor
+
+    @classmethod
+    def of(cls, pixels: Tensor, views: Views) -> Self:
+        size = torch.tensor(pixels.shape[1:])
+        zoomed = (size * views.zoom ** (2 * torch.rand(()) - 1)).round().long().clamp_min(1)
+        before = ((size - zoomed) * torch.rand(2)).round().long()
+        (top, left), (bottom, right) = before.tolist(), (size - zoomed - before).tolist()
+        padding = (left, right, top, bottom)  # crops where it is negative
+        fill = pixels.float().mean((1, 2), keepdim=True).short()
+        pixels = (F.pad(v2.functional.resize(pixels, zoomed.tolist()) - fill, padding) + fill).byte()
+        if views.colour and size.min() > BLUR_RADIUS:
+            pixels = _COLOUR(pixels)
+        if views.erase:
+            erased = _ERASE(torch.zeros_like(pixels[:1])).bool()
+            pixels = torch.where(erased, torch.randint_like(pixels, 256), pixels)
+        return cls(pixels, (zoomed / size).flip(0).repeat(2), before.flip(0).repeat(2))
+
+    def place(self, corners: Tensor) -> tuple[Tensor, Tensor]:
+        """Where boxes of the original lie in this view, and the share of each that is still in the frame."""
+        moved = corners * self.scale.to(corners) + self.offset.to(corners)
+        clipped = clip_boxes_to_image(moved, self.pixels.shape[1:])
+        return clipped, box_area(clipped) / box_area(moved).clamp_min(1e-9)
+
+    def example(self, corners: Tensor, labels: Tensor) -> Example:
+        corners, visible = self.place(corners)
+        return Example(self.pixels, corners[visible > 0], labels.where(visible >= LEAST_VISIBLE, UNSURE)[visible > 0])
+
+
+def flips(views: Views) -> bool:
+    """Whether to mirror the next image."""
+    return views.flip and bool(torch.rand(()) < 0.5)

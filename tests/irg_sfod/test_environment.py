@@ -1,0 +1,86 @@
+import subprocess
+import sys
+import time
+import xml.etree.ElementTree as ET
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import irg_sfod
+import pytest
+from irg_sfod import InputError, Options, environment
+
+
+def test_the_detection_tests_run_and_none_is_skipped(tmp_path):
+    folder, results = Path(__file__).parent / "detection", tmp_path / "results.xml"
+    command = [environment.interpreter(), "-m", "pytest", folder, f"--junitxml={results}"]
+    with environment.lent_packages() as variables:
+        run = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    suite = ET.parse(results).find("testsuite")
+    assert int(suite.get("tests")) > 0
+    assert suite.get("skipped") == "0"
+
+
+def test_a_refusal_crosses_back_from_the_other_interpreter(tmp_path, capfd):
+    with pytest.raises(InputError, match="is not a model folder"):
+        irg_sfod.export(tmp_path, tmp_path / "out", options=Options(config=tmp_path, settings={"survey": 1}))
+    assert "Warning" not in capfd.readouterr().err
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch):
+    """The prefixes that a stand-in for the download has built."""
+    built = []
+
+    def build(prefix):
+        prefix.mkdir()
+        time.sleep(0.1)
+        built.append(prefix)
+
+    monkeypatch.delenv("IRG_SFOD_PYTHON", raising=False)
+    monkeypatch.setenv("IRG_SFOD_HOME", str(tmp_path))
+    monkeypatch.setattr(environment, "has_detectron2", lambda: False)
+    monkeypatch.setattr(environment, "_build", build)
+    return built
+
+
+def test_callers_at_the_same_time_share_one_build(builds):
+    with ThreadPoolExecutor(3) as threads:
+        found = set(threads.map(lambda _: environment.interpreter(), range(3)))
+    assert found == {builds[0] / "bin" / "python"}
+    assert len(builds) == 1
+
+
+def test_an_interrupted_build_starts_afresh(builds):
+    environment.interpreter()
+    (builds[0] / "complete").rename(builds[0] / "torn")
+    environment.interpreter()
+    assert [entry.name for entry in builds[1].iterdir()] == ["complete"]
+
+
+def test_nothing_is_built_for_a_user_who_has_detectron2(builds, monkeypatch):
+    monkeypatch.setattr(environment, "has_detectron2", lambda: True)
+    assert environment.interpreter() == Path(sys.executable)
+    monkeypatch.setenv("IRG_SFOD_PYTHON", "/bin/sh")
+    assert environment.interpreter() == Path("/bin/sh")
+    assert not builds
+
+
+@pytest.mark.parametrize(("python", "message"), [("missing", "not a program"), (sys.executable, "lacks detectron2")])
+def test_a_named_interpreter_that_cannot_serve_is_reported(python, message, tmp_path, monkeypatch):
+    if environment.has_detectron2() and python == sys.executable:
+        python, message = tmp_path, "not a program"
+    monkeypatch.setenv("IRG_SFOD_PYTHON", str(python))
+    with pytest.raises(InputError, match=message):
+        irg_sfod.export(tmp_path, tmp_path / "out")
+
+
+def test_slips_are_reported_before_anything_is_downloaded(builds, tmp_path):
+    (tmp_path / "taken.csv").touch()
+    with pytest.raises(InputError, match="no such file"):
+        irg_sfod.train(tmp_path / "missing", tmp_path / "model")
+    with pytest.raises(InputError, match="no recipe 'papre'"):
+        irg_sfod.adapt(tmp_path, tmp_path, tmp_path / "model", options=Options(recipe="papre"))
+    with pytest.raises(InputError, match="--overwrite"):
+        irg_sfod.predict(tmp_path, tmp_path, tmp_path / "taken.csv")
+    assert not builds

@@ -1,0 +1,206 @@
+import json
+
+import irg_sfod
+import numpy as np
+import pytest
+from da_core import InputError
+from da_core.images import open_image
+from irg_sfod.boxes import Detections
+from irg_sfod.predictions import write_table
+from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
+from irg_sfod.readers.records import upright_size
+from PIL import ExifTags, Image
+
+EXPECTED = [[("cat", [10, 5, 30, 25]), ("no", [40, 10, 80, 40])], []]
+
+
+def image(path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture = Image.new("RGB", (80, 40))
+    picture.paste("white", (10, 5, 30, 25))
+    picture.save(path, **options)
+
+
+def text(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, "utf-8", newline="")
+    return path
+
+
+def xml(*boxes, size=(80, 40), extra=""):
+    objects = "".join(
+        f"<object><name>{name}</name>{extra}<bndbox><xmin>{a}</xmin><ymin>{b}</ymin><xmax>{c}</xmax><ymax>{d}</ymax>"
+        "</bndbox></object>"
+        for name, a, b, c, d in boxes
+    )
+    return f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>{objects}</annotation>"
+
+
+def voc(root, photos="JPEGImages", annotations="Annotations"):
+    image(root / photos / "a é.JPG")
+    image(root / photos / "b.png")
+    text(root / annotations / "a é.xml", xml((" cat ", 11, "6.0", 30, 25), ("no", 41, 11, 95, 44), ("no", 5, 5, 5, 9)))
+    text(root / annotations / "b.xml", "\ufeff" + xml(size=(0, 0)))
+    text(root / annotations / "._b.xml", "litter")
+    return root
+
+
+def coco(root, **changes):
+    for name in ("train2017/a.jpg", "train2017/b.jpg", "val2017/a.jpg"):
+        image(root / name)
+    content = {
+        "images": [{"id": 9, "file_name": "b.jpg"}, {"id": 4, "file_name": "a.jpg", "width": 80, "height": 40}],
+        "categories": [{"id": 3, "name": "no"}, {"id": 17, "name": "cat"}, {"id": 0, "name": "unused"}],
+        "annotations": [
+            {"image_id": 4, "category_id": 17, "bbox": [10, 5, 20, 20]},
+            {"image_id": 4, "category_id": 3, "bbox": [40, 10, 45.5, 30], "iscrowd": 1},
+        ],
+    }
+    return text(root / "annotations" / "instances_train2017.json", json.dumps(content | changes))
+
+
+def yolo(root, lines="1 0.25 0.375 0.25 0.5\r\n\r\n0\t0.5 0.25 1 0.25 1 1\r\n"):
+    for name in ("train/images/a.jpg", "train/images/b.jpg", "valid/images/c.jpg"):
+        image(root / name)
+    text(root / "train" / "labels" / "a.txt", "\ufeff" + lines)
+    text(root / "data.yaml", "path: /elsewhere\ntrain: ../train/images\nval: valid/images\nnames: [no, cat]\n")
+    return root
+
+
+def yolo_with_a_list(root):
+    (yolo(root) / "data.yaml").unlink()
+    return text(root / "train" / "classes.txt", "no\r\ncat\r\n").parent
+
+
+def yolo_from_other_tools(root):
+    """Capitals, a doubled suffix, and Label Studio's notes."""
+    root = yolo_with_a_list(root)
+    (root / "images").rename(root / "Images")
+    (root / "labels/a.txt").rename(root / "labels/a.jpg.txt")
+    return text(root / "notes.json", "{}").parent
+
+
+def yolo_elsewhere(root):
+    """Its `path` beats the folders beside it."""
+    yolo(root / "there"), yolo(root / "here", "")
+    return text(root / "here/other.yaml", f"path: {root}/there\ntrain: train/images\ntest: null\nnames: [no, cat]")
+
+
+def voc_with_a_namesake(root):
+    image(root / "drawn" / "b.png")
+    return voc(root, ".", ".")
+
+
+def coco_with_splits(root):
+    text(root / "annotations/instances_val2017.json", "{}")
+    return coco(root).parents[1]
+
+
+def boxes(data):
+    return [
+        [(data.classes[label], corners.tolist()) for label, corners in zip(o.labels, o.corners, strict=True)]
+        for o in data.labels
+    ]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        voc,
+        lambda root: voc(root, ".", "."),
+        coco,
+        lambda root: coco(root).parents[1],
+        yolo,
+        lambda root: yolo(root) / "train",
+        yolo_with_a_list,
+        yolo_from_other_tools,
+        yolo_elsewhere,
+        voc_with_a_namesake,
+        coco_with_splits,
+    ],
+)
+def test_every_format_gives_the_same_boxes(write, tmp_path):
+    data = labelled_images(write(tmp_path), TRAINING)
+    assert (data.classes, boxes(data)) == (("cat", "no"), EXPECTED)
+
+
+def test_voc_splits(tmp_path):
+    text(voc(tmp_path) / "ImageSets/Main/train.txt", "a é\r\n\r\n")
+    listing = text(tmp_path / "ImageSets/Main/val.txt", "b.png")
+    assert labelled_images(tmp_path, TRAINING).inputs.ids == ["JPEGImages/a é.JPG"]
+    assert labelled_images(tmp_path, TESTING).inputs.ids == ["JPEGImages/b.png"]
+    assert labelled_images(listing, TRAINING).inputs.ids == ["JPEGImages/b.png"]
+
+
+@pytest.mark.parametrize(("split", "listed"), [("train", "a é"), ("test", "b")])
+def test_one_list_keeps_training_and_test_images_apart_even_in_a_wrapper(split, listed, tmp_path):
+    text(voc(tmp_path / "VOC2007") / f"ImageSets/Main/{split}.txt", listed)
+    names = [[file.stem for file in labelled_images(tmp_path, splits).inputs.items] for splits in (TRAINING, TESTING)]
+    assert names == [["a é"], ["b"]]
+
+
+def test_a_photo_turned_by_xmp_has_the_size_that_it_is_decoded_at(tmp_path):
+    image(photo := tmp_path / "a.jpg", xmp=b'<rdf:Description tiff:Orientation="6"/>')
+    assert upright_size(photo) == open_image(photo).size == (40, 80)
+
+
+def test_difficult_and_crowd_flags(tmp_path):
+    text(voc(tmp_path / "voc") / "Annotations/b.xml", xml(("cat", 1, 1, 9, 9), extra="<difficult>1</difficult>"))
+    assert [o.difficult.tolist() for o in labelled_images(tmp_path / "voc", TRAINING).labels] == [[False] * 2, [True]]
+    assert labelled_images(coco(tmp_path / "coco"), TRAINING).labels[0].crowd.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_boxes_stay_on_their_object_in_a_turned_photo(orientation, suffix, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image(photo := tmp_path / f"a.{suffix}", exif=exif)
+    x0, y0, x1, y1 = open_image(photo).convert("L").point(lambda value: value > 127).getbbox()
+    for drawn in (xml(("cat", 11, 6, 30, 25)), xml(("cat", x0 + 1, y0 + 1, x1, y1), size=(40, 80))):
+        text(tmp_path / "a.xml", drawn)
+        assert boxes(labelled_images(tmp_path, TRAINING)) == [[("cat", [x0, y0, x1, y1])]]
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda root: text(voc(root) / "Annotations/b.xml", "<annotation>").parents[1], r"b\.xml: cannot be read"),
+        (lambda root: text(voc(root) / "Annotations/b.xml", xml(size=(160, 80))).parents[1], "says 160 × 80"),
+        (lambda root: text(voc(root) / "Annotations/b.xml", xml(("cat", "nan", 1, 2, 2))).parents[1], "a corner"),
+        (lambda root: text(voc(root) / "Annotations/c.xml", xml()).parents[1], "found no image 'c'"),
+        (lambda root: text(voc(root) / "ImageSets/Main/train.txt", "z"), "lists 'z'"),
+        (lambda root: coco(root, categories=[]), "category 17"),
+        (lambda root: coco(root, images=[{"id": 1}, {"id": 1}]), "2 images have the id 1"),
+        (lambda root: coco(root, images=[{"id": 4, "file_name": "test/b.jpg"}]), "of another split"),
+        (lambda root: coco(root, annotations=[{"image_id": 4, "category_id": 3, "bbox": [0, 0, 0.5, 1]}]), "in pixels"),
+        (lambda root: text(root / "results.json", "[]"), "cannot be read as COCO"),
+        (lambda root: yolo(root, "0 20 15 20 20"), "between 0 and 1"),
+        (lambda root: yolo(root, "0 0.5 0.5 0.1 0.1 0.93"), "has the line"),
+        (lambda root: yolo(root, "2 0.5 0.5 0.1 0.1"), "uses class 2"),
+        (lambda root: root, "found no boxes"),
+    ],
+)
+def test_bad_annotations_are_named(write, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        labelled_images(write(tmp_path), TRAINING)
+
+
+def test_unlabelled_images_leave_out_masks_and_open_no_annotation(tmp_path):
+    text(voc(tmp_path) / "Annotations/b.xml", "not XML")
+    image(tmp_path / "SegmentationClass/b.png")
+    assert plain_images(tmp_path).ids == ["JPEGImages/a é.JPG", "JPEGImages/b.png"]
+
+
+@pytest.mark.parametrize("prefix", ["", "JPEGImages/", "all/JPEGImages/"])
+def test_score_matches_images_from_any_folder_and_classes_by_name(prefix, tmp_path):
+    found = Detections(np.array([[40, 10, 80, 40], [10, 5, 30, 25]]), np.array([0, 1]), np.array([0.9, 0.8]))
+    ids = [f"{prefix}a é.JPG", f"{prefix}another split.jpg"]
+    write_table(tmp_path / "found.csv", ids, [found, found], ["no", "cat"])
+    assert irg_sfod.score(tmp_path / "found.csv", voc(tmp_path / "voc")).metrics["ap"] == 100
+    write_table(tmp_path / "found.csv", [f"{split}/JPEGImages/b.png" for split in "xy"], [found] * 2, ["no", "cat"])
+    with pytest.raises(InputError, match="cannot tell which image"):
+        irg_sfod.score(tmp_path / "found.csv", tmp_path / "voc")
+    write_table(tmp_path / "found.csv", ids[1:], [found], ["no", "cat"])
+    with pytest.raises(InputError, match="names none of the labelled images"):
+        irg_sfod.score(tmp_path / "found.csv", tmp_path / "voc")
