@@ -97,6 +97,8 @@ class UNet(Segmenter):
         self.down = nn.ModuleList(_halving(*widths) for widths in pairwise((3, *_PAPER_WIDTHS)))
         widths = ((64, 64), (128, 64), (128, 32), (64, 32), (64, structures))
         self.up = nn.ModuleList(nn.ConvTranspose2d(*pair, 3, 2, 1, output_padding=1) for pair in widths)
+        # Starting from maps of one half, the first steps overshoot to empty masks, where sigmoids give no gradient.
+        self.up[-1].get_parameter("bias").data.fill_(-3)
 
     def forward(self, x: Tensor) -> Output:
         skips = _levels(self.down, standardised(x))
