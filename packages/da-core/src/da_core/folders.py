@@ -1,6 +1,7 @@
 """Finding the files in a folder as people hand it over."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from da_core.data import Unlabelled
@@ -26,6 +27,22 @@ def unlabelled_files(root: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[P
     if not (files := find_files(root, suffixes) if root.is_dir() else []):
         raise InputError(f"{root}: holds no file that ends in {', '.join(suffixes)}. Check the path.")
     return Unlabelled(root, [file.relative_to(root).as_posix() for file in files], files)
+
+
+def files_by_ending(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[Path]]:
+    """The files below `root`, under the `path_key` of each ending of their path, with and without the suffix."""
+    index: dict[str, list[Path]] = {}
+    for file in find_files(root, suffixes):
+        for spelling in (file, file.with_suffix("")):
+            parts = spelling.relative_to(root).parts
+            for start in range(len(parts)):
+                index.setdefault(path_key("/".join(parts[start:])), []).append(file)
+    return index
+
+
+def path_key(name: str) -> str:
+    """Equal for the ways in which people and systems spell one relative path."""
+    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
 
 
 def _visible(name: str) -> bool:

@@ -18,7 +18,7 @@ def open_image(path: Path, at_least: int | None = None) -> Image.Image:
 
     With `at_least`, a large JPEG is decoded at a fraction of its size, keeping that many pixels a side.
     """
-    with reading(path, "an image", "Replace or remove it."), _open(path) as file:
+    with reading(path, "an image", "Replace or remove it."), undecoded(path) as file:
         if file.width * file.height > MAX_PIXELS:
             raise InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles or shrink it.")
         if at_least:
@@ -36,7 +36,8 @@ def square_image(path: Path, size: int) -> Array:
     return np.asarray(ImageOps.fit(open_image(path, at_least=2 * size), (size, size), Image.Resampling.BICUBIC))
 
 
-def _open(path: Path) -> Image.Image:
+def undecoded(path: Path) -> Image.Image:
+    """The open file, of which only the header has been read."""
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # our own limit follows
         return Image.open(path)
 

@@ -2,8 +2,6 @@
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +9,7 @@ from typing import NamedTuple
 from da_core import tables
 from da_core.data import Array, Labelled, Unlabelled, with_classes
 from da_core.errors import InputError, NoLabelsError, reading
-from da_core.folders import find_files, unlabelled_files
+from da_core.folders import files_by_ending, path_key, unlabelled_files
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -122,22 +120,15 @@ def _listed(
 
 def _locator(table: Path, suffixes: tuple[str, ...]) -> Callable[[Entry], Path]:
     """Finds a file by its path from the table or by the end of its path, in any case, with or without its suffix."""
-    index: defaultdict[str, set[Path]] = defaultdict(set)
-
-    def key(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold()
+    index: dict[str, list[Path]] = {}
 
     def locate(entry: Entry) -> Path:
         name = entry.name.replace("\\", "/")
         if name.lower().endswith(suffixes) and (table.parent / name).is_file():
             return table.parent / name
         if not index:
-            for file in find_files(table.parent, suffixes):
-                for spelling in (file, file.with_suffix("")):
-                    parts = spelling.relative_to(table.parent).parts
-                    for start in range(len(parts)):
-                        index[key("/".join(parts[start:]))].add(file)
-        name = key(name.removeprefix("./"))
+            index.update(files_by_ending(table.parent, suffixes))
+        name = path_key(name)
         # A table of slides names the scans, where the folder holds their embeddings.
         found = sorted(index.get(name) or index.get(re.sub(r"\.(svs|ndpi|mrxs|scn|tiff?)$", "", name)) or ())
         if len(found) > 1:

@@ -37,6 +37,9 @@ class Slides:
             require_width(read_embeddings(self.files[slide]).items, self.width, self.files[slide]), np.float32
         )
 
+    def means(self) -> Array:
+        return np.stack([tiles.mean(0) for tiles in self])
+
     def summary(self, seed: int) -> tuple[Array, Array]:
         """Each slide's mean, and a sample of tiles in which every slide has the same share."""
         random, share = np.random.default_rng(seed), max(TILE_VALUES // (self.width * len(self)), 1)

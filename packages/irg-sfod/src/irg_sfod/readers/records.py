@@ -1,9 +1,6 @@
 """What the three formats share: finding each image, and turning its boxes as written into clean arrays."""
 
 import os
-import unicodedata
-import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +10,9 @@ import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.errors import reading
-from da_core.folders import find_files, unlabelled_files
-from da_core.images import IMAGE_SUFFIXES
-from PIL import ExifTags, Image
+from da_core.folders import files_by_ending, path_key, unlabelled_files
+from da_core.images import IMAGE_SUFFIXES, undecoded
+from PIL import ExifTags
 
 from irg_sfod.boxes import LabelledImages, Objects, areas, check_spelling
 
@@ -42,12 +39,7 @@ class ImageIndex:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.files: defaultdict[str, list[Path]] = defaultdict(list)
-        for file in find_files(root, IMAGE_SUFFIXES):
-            for spelling in (file, file.with_suffix("")):
-                parts = spelling.relative_to(root).parts
-                for start in range(len(parts)):
-                    self.files[path_key("/".join(parts[start:]))].append(file)
+        self.files = files_by_ending(root, IMAGE_SUFFIXES)
 
     def find(self, annotation: Path, *names: str) -> Path:
         """The image under the first of `names` that fits just one."""
@@ -60,10 +52,6 @@ class ImageIndex:
         if several := next(filter(None, fits), None):
             raise InputError(f"{annotation}: could describe {several[0]} or {several[1]}. Move one of them away.")
         raise InputError(f"{annotation}: found no image {names[-1]!r} below {self.root}. Put it there.")
-
-
-def path_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
 
 
 def lines_of(file: Path) -> list[str]:
@@ -98,8 +86,7 @@ def upright_size(image: Path) -> tuple[int, int]:
 
 
 def _header(image: Path) -> tuple[tuple[int, int], int]:
-    quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-    with reading(image, "an image", "Replace or remove it."), quiet, Image.open(image) as file:
+    with reading(image, "an image", "Replace or remove it."), undecoded(image) as file:
         # Pillow would decode a whole PNG in search of a late tag, and reports a TIFF's size as turned already.
         tiff, tagged = file.format == "TIFF", file.format != "PNG" or {"exif", "xmp"} & set(file.info)
         orientation = file.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1

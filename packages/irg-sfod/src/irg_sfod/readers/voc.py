@@ -5,10 +5,10 @@ from pathlib import Path
 
 from da_core import InputError
 from da_core.errors import reading
-from da_core.folders import find_files
+from da_core.folders import find_files, path_key
 
 from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of, path_key
+from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of
 from irg_sfod.readers.splits import chosen, splits_among
 
 
