@@ -43,6 +43,7 @@ def read_labelled_embeddings(path: Path) -> Labelled[Array, Array]:
     if labels is None or not (rows := [row for row, label in enumerate(labels) if label not in tables.MISSING]):
         raise NoLabelsError(f"{path}: has no labels. Add them as `y` or `label`, in any format but .npy.")
     if len(rows) < len(inputs):
+        tables.note_left_out(path, len(inputs) - len(rows), "with no label")
         inputs = inputs.at(rows, inputs.items[rows])
     return with_classes(inputs, [tables.class_name(labels[row]) for row in rows])
 

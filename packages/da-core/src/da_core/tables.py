@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -77,6 +78,13 @@ def as_text(value: object) -> str:
 def owners(cells: Sequence[str]) -> list[str]:
     """A column of groups, in which a sample that has none gets one of its own."""
     return [f"row {row}" if cell in MISSING else class_name(cell) for row, cell in enumerate(cells)]
+
+
+def note_left_out(origin: Path, count: int, reason: str) -> None:
+    if count:
+        logging.getLogger("da_core").warning(
+            "%s: left out %d %s %s", origin, count, "sample" + "s" * (count > 1), reason
+        )
 
 
 def is_number(cell: str) -> bool:
