@@ -1,29 +1,26 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
+from da_bench.speed.plain import fomo_shift as plain
 from fomo_shift import FomoShift
-from fomo_shift.losses import Distances, mmd2, sharpest_bandwidth
+from fomo_shift.losses import Distances, mmd2, mmd2_gradient, sharpest_bandwidth
 from fomo_shift.networks import LinearAdapter, LowRankAdapter, MlpAdapter
-from scipy.spatial.distance import pdist
 
 
-def plain_mmd2(x, y, sigma):
-    def mean_kernel(pairs):
-        return np.mean([np.exp(-np.sum((u - v) ** 2) / (2 * sigma**2)) for u, v in pairs])
-
-    within = mean_kernel(itertools.permutations(x, 2)) + mean_kernel(itertools.permutations(y, 2))
-    return within - 2 * mean_kernel(itertools.product(x, y))
+def test_a_hand_worked_case():
+    x, y = torch.tensor([[0.0], [2.0]]), torch.tensor([[0.0], [1.0]])
+    expected = np.exp(-2) + np.exp(-0.5) - (1 + 2 * np.exp(-0.5) + np.exp(-2)) / 2
+    assert plain.mmd2(x, y, 1).item() == pytest.approx(expected)
 
 
-def test_the_loss_and_its_bandwidth_follow_their_equations():
+def test_the_loss_its_gradient_and_its_bandwidth_follow_their_equations():
     random = np.random.default_rng(0)
-    x, y = random.normal(size=(10, 3)), random.normal(1, 2, size=(9, 3))
-    grid = np.median(pdist(np.vstack([x, y]))) * 2.0 ** np.arange(-3, 4)
-    expected, distances = [plain_mmd2(x, y, sigma) for sigma in grid], Distances.of(torch.tensor(x), torch.tensor(y))
-    np.testing.assert_allclose(mmd2(distances, torch.tensor(grid)), expected, atol=1e-12)
-    assert sharpest_bandwidth(distances).item() == pytest.approx(grid[np.argmax(expected)])
+    x, y = torch.tensor(random.normal(size=(10, 3))), torch.tensor(random.normal(1, 2, size=(9, 3)))
+    distances, grid = Distances.of(x, y), torch.tensor([0.3, 1, 5]).double()
+    expected = torch.stack([plain.mmd2(x, y.requires_grad_(), sigma) for sigma in grid])
+    torch.testing.assert_close(mmd2(distances, grid), expected)
+    torch.testing.assert_close(mmd2_gradient(x, y.detach(), grid), torch.autograd.grad(expected.mean(), y)[0])
+    torch.testing.assert_close(sharpest_bandwidth(distances)[0], plain.bandwidth(x, y))
 
 
 @pytest.mark.parametrize("make", [lambda: LinearAdapter(6), lambda: LowRankAdapter(6, 2), lambda: MlpAdapter(6, 4)])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from da_core import InputError, cli
 
+from da_bench.speed.command import speed
 from da_bench.store import DEFAULT_FOLDER, Store
 
 
@@ -114,5 +115,5 @@ def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
 
 def main(words: Sequence[str] | None = None) -> int:
     return cli.run(
-        "da-bench", "Run adaptation methods on cross-domain tasks, and compare them.", [run, list_, ui], words
+        "da-bench", "Run adaptation methods on cross-domain tasks, and compare them.", [run, list_, ui, speed], words
     )

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# Below this exponent a kernel is zero for all purposes, and products with it would be subnormal, which is slow.
+LEAST_EXPONENT = -50
+
 
 class Distances(NamedTuple):
     """Squared distances within the reference batch, within the adapted batch, and between the two."""
@@ -24,16 +27,31 @@ def mmd2(distances: Distances, bandwidths: Tensor) -> Tensor:
     A row is never paired with itself: that would add 1/n + 1/m, and the smallest bandwidth would always win.
     """
     rate = (-0.5 / bandwidths**2)[:, None, None]
-    # Below −80 the kernel is zero for all purposes, and its subnormal numbers are slow.
-    within_x, within_y, between = ((part * rate).clamp(min=-80).exp() for part in distances)
+    within_x, within_y, between = ((part * rate).clamp_(min=LEAST_EXPONENT).exp_() for part in distances)
     return _off_diagonal_mean(within_x) + _off_diagonal_mean(within_y) - 2 * between.mean((1, 2))
+
+
+def mmd2_gradient(x: Tensor, y: Tensor, bandwidths: Tensor) -> Tensor:
+    """∂MMD²/∂y_i = Σ_j w_j·k(y_i, z_j)·(z_j − y_i)/σ², averaged over the bandwidths.
+
+    z is the m rows of y, each with w = 2/m(m − 1), and then the n rows of x, with w = −2/mn. This takes two matrix
+    products, where differentiating `mmd2` takes six.
+    """
+    m, pooled = len(y), torch.cat([y, x])
+    halves, precisions = torch.linalg.vecdot(pooled, pooled) / -2, bandwidths**-2
+    closeness = (y @ pooled.T).add_(halves).add_(halves[:m, None])
+    first, *others = ((closeness * rate).clamp_(LEAST_EXPONENT, 0).exp_().mul_(rate) for rate in precisions)
+    pull = sum(others, first).fill_diagonal_(0)
+    pull[:, :m] *= -len(x) / (m - 1)
+    pull.diagonal().sub_(pull.sum(1))
+    return (pull @ pooled).mul_(-2 / (m * len(x) * len(bandwidths)))
 
 
 def bandwidth_grid(distances: Distances) -> Tensor:
     """The median distance between pooled rows, times 2^j for j = −3 … 3."""
     pairs = [part[tuple(torch.triu_indices(len(part), len(part), 1, device=part.device))] for part in distances[:2]]
     median = torch.cat([*pairs, distances.between.flatten()]).detach().median().sqrt().clamp(min=1e-6)
-    return median * 2.0 ** torch.arange(-3, 4, device=median.device)
+    return median * 2.0 ** torch.arange(-3, 4).to(median)
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from da_core.rows import sample_rows, spread
 from da_core.training import Trainer
 from torch import Tensor, nn
 
-from fomo_shift.losses import Distances, bandwidth_grid, mmd2, sharpest_bandwidth
+from fomo_shift.losses import Distances, bandwidth_grid, mmd2, mmd2_gradient, sharpest_bandwidth
 from fomo_shift.maps import Map
 from fomo_shift.networks import LinearAdapter, LowRankAdapter, MlpAdapter
 from fomo_shift.recipes import Mmd
@@ -37,18 +37,21 @@ def match_by_mmd(target: Array, reference: Array, settings: Mmd, options: Option
 
     def step(index: int) -> dict[str, Tensor]:
         drawn = [(_draw(in_x, batch), _draw(in_y, batch)) for in_x, in_y in groups]
-        moved = adapter(y[torch.cat([in_y for _, in_y in drawn])]).split([len(in_y) for _, in_y in drawn])
-        losses = []
-        for group, (in_x, _) in enumerate(drawn):
-            distances = Distances.of(x[in_x], moved[group])
-            if index == 0 or (index % REFRESH_STEPS == 0 and settings.bandwidth != "fixed"):
-                current[group] = _bandwidths(distances, settings)
-            losses.append(mmd2(distances, current[group].clone()).mean())
-        loss = torch.stack(losses).mean()
+        moved = adapter(y.index_select(0, torch.cat([in_y for _, in_y in drawn]).to(y.device)))
+        measured = index % REFRESH_STEPS == 0 or index == settings.steps - 1  # descending needs only the gradient
+        losses, gradients = [], []
+        for group, away in enumerate(moved.detach().split([len(in_y) for _, in_y in drawn])):
+            home = x.index_select(0, drawn[group][0].to(x.device))
+            if measured:
+                distances = Distances.of(home, away)
+                if index == 0 or (index % REFRESH_STEPS == 0 and settings.bandwidth != "fixed"):
+                    current[group] = _bandwidths(distances, settings)
+                losses.append(mmd2(distances, current[group]).mean())
+            gradients.append(mmd2_gradient(home, away, current[group]))
         optimiser.zero_grad()
-        loss.backward()
+        moved.backward(torch.cat(gradients).div_(len(groups)))
         optimiser.step()
-        return {"mmd2": loss, "bandwidth": current.median()}
+        return {"mmd2": torch.stack(losses).mean(), "bandwidth": current.median()} if losses else {}
 
     trainer.run("adapter", step, settings.steps, [adapter, optimiser, bandwidths])
     return adapter.export(centre, scale), trainer.curves

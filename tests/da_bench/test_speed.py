@@ -1,0 +1,54 @@
+"""Every speed case gives its peers' answers on small inputs. No test here looks at a time."""
+
+import mlflow
+import pytest
+from da_bench.commands import main
+from da_bench.speed import command, worker
+from da_bench.speed.cases import Case, Contest, Timing, measure
+from da_bench.speed.results import Result
+
+
+@pytest.mark.parametrize("case", command.chosen(), ids=lambda case: case.name)
+def test_we_and_the_peers_agree(case, tmp_path):
+    if case.needs_detectron2:
+        timing = worker.run_case(case, small=True)
+    else:
+        timing = measure(case.prepare(tmp_path, True), timed=False)
+    assert not timing.disagreeing
+
+
+def test_a_peer_with_another_answer_is_named():
+    peers = {"near": lambda: [1, 2.00001], "far": lambda: [1, 2.01], "short": lambda: [1]}
+    assert measure(Contest(lambda: [1, 2], peers), timed=False).disagreeing == ["far", "short"]
+
+
+@pytest.mark.parametrize(
+    ("goal", "seconds", "met"),
+    [
+        ({"ratio": 2}, {"slow": 9, "fast": 2}, "yes"),
+        ({"ratio": 2}, {"slow": 9, "fast": 1.9}, "no"),
+        ({"ratio": 2}, {"peer": 1.5, "limit": 0.9}, "at the limit"),
+        ({"ratio": 2}, {"peer": 1.9, "limit": 0.9}, "no"),
+        ({"ratio": 2}, {"peer": 1.5, "limit": 0.8}, "no"),
+        ({}, {"limit": 0.9}, "yes"),
+        ({"seconds": 0.5}, {}, "no"),
+    ],
+)
+def test_goals(goal, seconds, met):
+    assert (
+        Result(
+            Case("name", "work", print, **goal), Timing(seconds | {"ours": 1}, dict.fromkeys(["ours", *seconds], 0), [])
+        ).met
+        == met
+    )
+
+
+def test_the_command_prints_and_logs_ratios_and_fails_on_a_difference(tmp_path, monkeypatch, capsys):
+    timing = Timing({"ours": 1, "POT": 2.5}, {"ours": 10, "POT": 20}, ["POT"])
+    monkeypatch.setattr(worker, "run_case", lambda case, small: timing)
+    assert main(["speed", "fomo-shift/monge", "--results", str(tmp_path)]) == 1
+    assert "| POT, 2.50 s | 2.50× |  | 2× | answers differ from POT | 10 (20) |" in capsys.readouterr().out
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    (run,) = client.search_runs(client.get_experiment_by_name("speed").experiment_id)
+    assert run.data.metrics["ratio"] == 2.5
+    assert main(["speed", "fomo-shfit"]) == 2
