@@ -4,7 +4,7 @@ from da_bench.commands import main
 from da_bench.datasets import Request, builder
 from da_bench.methods import method_names
 from da_bench.store import Store
-from da_bench.suite import embedded_suites, load_suite
+from da_bench.suite import load_suite
 from da_core.samples import read_labelled
 
 # MLflow's own dependencies warn about each other.
@@ -77,8 +77,8 @@ def test_the_ceiling_never_scores_a_patient_that_it_trained_on(blobs, tmp_path):
     assert sum(len(held_out) for _, held_out in folds) == 30
 
 
-@pytest.mark.parametrize("name", embedded_suites())
-def test_every_method_is_in_every_embedded_suite(name):
+@pytest.mark.parametrize("name", ["quick", "real"])
+def test_every_method_is_in_the_quick_and_real_suites(name):
     benchmarks = load_suite(name).benchmarks
     assert {item.method for item in benchmarks} == set(method_names())
     assert all(callable(builder(item.layout)) for item in benchmarks)
@@ -90,7 +90,7 @@ def test_the_digits_are_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [("run real", "--data"), ("run nonsense", "quick, real"), ("ui", "no runs")]
+    ("words", "cause"), [("run real", "--data"), ("run nonsense", "The suites are"), ("ui", "no runs")]
 )
 def test_mistakes_end_with_status_2_before_a_store_is_made(tmp_path, monkeypatch, capsys, words, cause):
     monkeypatch.chdir(tmp_path)

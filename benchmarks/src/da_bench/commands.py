@@ -9,6 +9,7 @@ from pathlib import Path
 
 from da_core import InputError, cli
 
+from da_bench.check import check
 from da_bench.speed.command import speed
 from da_bench.store import DEFAULT_FOLDER, Store
 
@@ -115,5 +116,8 @@ def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
 
 def main(words: Sequence[str] | None = None) -> int:
     return cli.run(
-        "da-bench", "Run adaptation methods on cross-domain tasks, and compare them.", [run, list_, ui, speed], words
+        "da-bench",
+        "Run adaptation methods on cross-domain tasks, and compare them.",
+        [run, check, list_, ui, speed],
+        words,
     )

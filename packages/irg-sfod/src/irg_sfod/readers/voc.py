@@ -13,6 +13,10 @@ from irg_sfod.readers.splits import chosen, splits_among
 
 
 def read(folder: Path, splits: tuple[str, ...]) -> LabelledImages:
+    return gathered(folder, folder, records(folder, splits))
+
+
+def records(folder: Path, splits: tuple[str, ...]) -> list[Record]:
     """A VOC folder, or one that wraps it, such as `VOCdevkit`. Splits are the lists in `ImageSets/Main`."""
     files = find_files(folder, (".xml",))
     below = [file.relative_to(folder).parts for file in files]
@@ -35,7 +39,7 @@ def read(folder: Path, splits: tuple[str, ...]) -> LabelledImages:
         return found
 
     images, files = ImageIndex(photos), chosen(listed, lambda: list(stems), splits)
-    return gathered(folder, folder, (_record(file, stems[file].as_posix(), images) for file in files))
+    return [_record(file, stems[file].as_posix(), images) for file in files]
 
 
 def _record(file: Path, stem: str, images: ImageIndex) -> Record:
