@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -29,6 +31,43 @@ def test_replacing_a_model_must_be_asked_for_and_keeps_the_users_files(tmp_path)
     model(2).save(vacant_for_model(out, overwrite=True))
     assert sorted(entry.name for entry in out.iterdir()) == ["model.json", "notes.txt", "weights.safetensors"]
     assert StoredModel.load(out, "demo").weights["w"].max() == 2
+
+
+def test_no_file_of_a_replaced_model_outlives_it(tmp_path):
+    with model(1).saving(out := tmp_path / "m") as folder:
+        (folder / "findings.csv").touch()
+    (out / "mine.csv").touch()
+    StoredModel("other", {}, {}).save(out)
+    assert sorted(entry.name for entry in out.iterdir()) == ["mine.csv", "model.json", "weights.safetensors"]
+
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from da_core.outputs import staged
+
+for point in range(1, 100):
+    (out := Path(sys.argv[1], str(point), "out")).mkdir(parents=True)
+    for name in ("a", "b", "notes"):
+        (out / name).write_text("old")
+    if not os.fork():
+        calls = iter(range(point - 1, -1, -1))
+        with staged(out) as new:
+            new.mkdir()
+            for name in ("a", "b"):
+                (new / name).write_text("new")
+            sys.addaudithook(lambda event, _: event.startswith(("os.", "shutil.")) and not next(calls) and os._exit(9))
+        os._exit(0)
+    if not os.wait()[1]:
+        break
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux swaps folders in one step")
+def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new_with_the_users_files(tmp_path):
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path], check=True)
+    left = {tuple((run / "out" / name).read_text() for name in ("a", "b", "notes")) for run in tmp_path.iterdir()}
+    assert left == {("old", "old", "old"), ("new", "new", "old")}
 
 
 def test_replacing_a_folder_keeps_other_files_at_any_depth(tmp_path):

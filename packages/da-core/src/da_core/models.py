@@ -38,18 +38,16 @@ class StoredModel:
     @contextmanager
     def saving(self, out: Path, report: Report | None = None) -> Iterator[Path]:
         """Yield the folder before it moves to `out`, for files of the method's own."""
-        with staged(out) as folder:
+        with staged(out, obsolete=_own_files(out)) as folder:
             folder.mkdir()
-            head = {"format_version": FORMAT_VERSION, "method": self.method, "versions": versions(self.method)}
-            (folder / "model.json").write_text(json.dumps({**head, **self.details}, indent=1), "utf-8")
             arrays = {name: np.asarray(array, order="C") for name, array in self.weights.items()}
             (folder / "weights.safetensors").write_bytes(save(arrays))
             if report:
                 report.write(folder, self.method)
             yield folder
-        if not report:
-            for name in ("report.json", "report.html"):  # they would describe the model that was replaced
-                (out / name).unlink(missing_ok=True)
+            head = {"format_version": FORMAT_VERSION, "method": self.method, "versions": versions(self.method)}
+            files = {"files": sorted(entry.name for entry in folder.iterdir())}
+            (folder / "model.json").write_text(json.dumps({**head, **files, **self.details}, indent=1), "utf-8")
 
     @classmethod
     def load(cls, folder: AnyPath, method: str) -> "StoredModel":
@@ -59,12 +57,24 @@ class StoredModel:
         with reading(folder / "model.json", "a model description"):
             details = json.loads((folder / "model.json").read_text("utf-8-sig"))
             stored_format, maker, _ = (details.pop(key) for key in ("format_version", "method", "versions"))
+            details.pop("files", None)
             if maker != method:
                 raise InputError(f"{folder} is a model of {maker}, not of {method}. Use that command.")
             if stored_format > FORMAT_VERSION:
                 raise InputError(f"{folder} has format {stored_format}, newer than this {method} reads. Upgrade it.")
         with reading(folder / "weights.safetensors", "weights"):
             return cls(method, details, load_file(folder / "weights.safetensors"))
+
+
+def _own_files(folder: Path) -> list[str]:
+    """What the model in `folder` wrote there. It describes that model, and must not outlive it."""
+    try:
+        details = json.loads((folder / "model.json").read_bytes())
+    except (OSError, ValueError):
+        details = {}
+    # The first folders did not list their files.
+    findings = ["suspects.csv", "transition.csv", "unknown.csv"] if details.get("method") == "noisy-unida" else []
+    return details.get("files", ["report.json", "report.html", *findings])
 
 
 def vacant_for_model(out: AnyPath, overwrite: bool) -> Path:

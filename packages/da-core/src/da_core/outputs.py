@@ -1,13 +1,19 @@
 """Writing files and folders so that a crash leaves the old output whole, and nothing is replaced unasked."""
 
+import ctypes
+import os
 import shutil
+import stat
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from da_core.errors import InputError
 from da_core.method import AnyPath
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def vacant(path: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
@@ -33,32 +39,54 @@ def vacant_for_table(path: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def staged(path: Path, obsolete: Collection[str] = ()) -> Iterator[Path]:
     """Yield a scratch path to make a file or folder at; it takes the place of `path` if the block ends well.
 
-    When a folder replaces a folder, entries that only the old one has are kept: they may be the user's own.
+    When a folder replaces a folder, entries that only the old one has are kept, since they may be the user's own,
+    unless their names are among the `obsolete`.
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path.parent))
-    new, old = scratch / path.name, scratch.with_name(f"{scratch.name}-old-{path.name[:100]}")
     try:
-        yield new
+        yield (new := scratch / path.name)
         if path.exists() and path.is_dir() != new.is_dir():
             raise InputError(f"{path} is a {'folder' if path.is_dir() else 'file'}. Choose another --out.")
         if path.is_dir():
-            path.rename(old)
-        new.replace(path)
-        if old.exists():
-            _keep_extras(old, path)
-            shutil.rmtree(old)
+            _share_extras(path, new, obsolete)
+            _replace_folder(path, new)
+        else:
+            new.replace(path)
     finally:
         shutil.rmtree(scratch)
 
 
-def _keep_extras(old: Path, new: Path) -> None:
+def _share_extras(old: Path, new: Path, obsolete: Collection[str] = ()) -> None:
+    """By hard links where the disk has them. `old` is left as it is, so a kill here loses nothing."""
     for entry in old.iterdir():
-        if not (new / entry.name).exists():
-            entry.rename(new / entry.name)
-        elif entry.is_dir() and not entry.is_symlink():
-            _keep_extras(entry, new / entry.name)
+        twin = new / entry.name
+        if entry.name in obsolete or twin.is_file():
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            twin.mkdir(entry.stat().st_mode | stat.S_IRWXU, exist_ok=True)
+            _share_extras(entry, twin)
+        elif not twin.exists():
+            try:
+                os.link(entry, twin, follow_symlinks=False)
+            except (OSError, NotImplementedError):
+                shutil.copy2(entry, twin, follow_symlinks=False)
+
+
+def _replace_folder(path: Path, new: Path) -> None:
+    """Linux swaps two folders in one step. Elsewhere a kill between two renames leaves the old one under `aside`."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if swap and swap(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(path), _RENAME_EXCHANGE) == 0:
+        return
+    aside = new.parent.with_name(f"{new.parent.name}-old-{path.name[:100]}")
+    try:
+        path.rename(aside)
+        new.rename(path)
+    finally:
+        if not path.exists():
+            aside.rename(path)
+    shutil.rmtree(aside)
