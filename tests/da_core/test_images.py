@@ -7,6 +7,7 @@ import torch
 from da_core import InputError, images
 from da_core.frozen import Encoder
 from da_core.images import open_image
+from da_core.samples import read_labelled, read_unlabelled
 from PIL import Image
 from torchvision.transforms import v2
 
@@ -35,6 +36,19 @@ def test_exif_rotation_is_applied(tmp_path):
     exif[0x0112] = 6
     Image.fromarray(np.rot90(GREY)).save(tmp_path / "a.png", exif=exif)
     np.testing.assert_array_equal(np.asarray(open_image(tmp_path / "a.png"))[..., 0], GREY)
+
+
+@pytest.mark.parametrize("read", [read_labelled, read_unlabelled])
+def test_a_set_whose_images_would_be_scaled_differently_is_refused(tmp_path, read):
+    def save(name, top):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(np.array([[0, top]], np.uint16)).save(tmp_path / name)
+
+    save("a/bright.tif", 60_000), save("b/dim.png", 5_000), save("b/black.png", 0)
+    assert len(read(tmp_path)) == 3
+    save("b/dark.png", 4_000)  # on a scale of its own it would be the brightest of all
+    with pytest.raises(InputError, match=r"dark\.png has values up to 4095 and .*bright\.tif up to 65535"):
+        read(tmp_path)
 
 
 def noise(path, seed):

@@ -22,6 +22,8 @@ def reading(path: Path, kind: str, cure: str = "Save or copy it again.") -> Iter
         yield
     except (InputError, ImportError):
         raise
+    except MemoryError as error:
+        raise InputError(f"{path}: does not fit in the memory available. Split or shrink it.") from error
     except Exception as error:
         detail = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
         raise InputError(f"{path}: cannot be read as {kind} ({detail}). {cure}") from error

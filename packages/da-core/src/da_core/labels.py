@@ -10,6 +10,7 @@ from da_core import tables
 from da_core.data import Array, Labelled, Unlabelled, with_classes
 from da_core.errors import InputError, NoLabelsError, reading
 from da_core.folders import files_by_ending, path_key, unlabelled_files
+from da_core.images import require_one_scale
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 GRADABLE_COLUMNS = ("gradable", "gradeable", "is_gradable", "adjudicated_gradable")
@@ -28,24 +29,19 @@ class Entry(NamedTuple):
 def labelled_files(path: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path], Array]:
     """Files and their classes, sorted by id. Rows with no label, or flagged as not gradable, are left out."""
     table = path if is_table(path) else _table_in(path, suffixes)
-    if table is None:
-        return _class_folders(path, suffixes)
-    rows = read_entries(table, suffixes, labelled=True)
-    graded = [entry for entry in rows if entry.label not in tables.MISSING]
-    inputs, entries = _listed(path, table, graded, suffixes)
-    first: dict[str, Entry] = {}
-    for name, entry in entries:
-        if (other := first.setdefault(name, entry)).label != entry.label:
-            raise InputError(f"{table}: lines {other.line} and {entry.line} give {name} different labels. Keep one.")
-    tables.note_left_out(table, len(rows) - len(graded), "with no label, or flagged as not gradable")
-    return with_classes(inputs, [first[name].label for name in inputs.ids])
+    data = _tabled(path, table, suffixes) if table else _class_folders(path, suffixes)
+    require_one_scale(data.inputs.items)
+    return data
 
 
 def plain_files(path: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:
     """The files below a folder, with no table opened; or, given a table, the files that it names."""
     if is_table(path):
-        return _listed(path, path, read_entries(path, suffixes, labelled=False), suffixes)[0]
-    return unlabelled_files(path, suffixes)
+        data = _listed(path, path, read_entries(path, suffixes, labelled=False), suffixes)[0]
+    else:
+        data = unlabelled_files(path, suffixes)
+    require_one_scale(data.items)
+    return data
 
 
 def is_table(path: Path) -> bool:
@@ -93,6 +89,18 @@ def read_entries(path: Path, suffixes: tuple[str, ...], *, labelled: bool) -> li
         label = given.pop() if given and is_gradable else ""
         entries.append(Entry(line, cells.get(name, ""), label, cells.get(group, "")))
     return entries
+
+
+def _tabled(path: Path, table: Path, suffixes: tuple[str, ...]) -> Labelled[list[Path], Array]:
+    rows = read_entries(table, suffixes, labelled=True)
+    graded = [entry for entry in rows if entry.label not in tables.MISSING]
+    inputs, entries = _listed(path, table, graded, suffixes)
+    first: dict[str, Entry] = {}
+    for name, entry in entries:
+        if (other := first.setdefault(name, entry)).label != entry.label:
+            raise InputError(f"{table}: lines {other.line} and {entry.line} give {name} different labels. Keep one.")
+    tables.note_left_out(table, len(rows) - len(graded), "with no label, or flagged as not gradable")
+    return with_classes(inputs, [first[name].label for name in inputs.ids])
 
 
 def _grade_headings(header: list[str]) -> list[int]:
