@@ -1,5 +1,7 @@
 """Files as people have them."""
 
+import json
+
 import nibabel
 import numpy as np
 import pytest
@@ -135,3 +137,26 @@ def test_structures_can_be_chosen_and_merged(tmp_path):
     assert to_values(to_classes(mask, chosen), chosen).ravel().tolist() == [0, 205, 420, 420, 0, 0]
     with pytest.raises(InputError, match="aorta"):
         find_structures(data, {"aorta": [820]})
+
+
+@pytest.mark.parametrize(
+    "labels", [{"background": 0, "liver": 1, "both": [1, 2]}, {"0": "background", "1": "liver"}, {"liver": "1"}]
+)
+def test_structures_take_nnunets_names(tmp_path, labels):
+    saved(tmp_path / "imagesTr/a_0000.nii"), saved(tmp_path / "labelsTr/a.nii", VOXELS % 3)
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}))
+    assert find_structures(read_labelled(tmp_path), {}) == {"liver": [1], "2": [2]}
+
+
+def test_nnunets_ignore_label_is_not_learnt_as_a_structure(tmp_path):
+    saved(tmp_path / "imagesTr/a_0000.nii"), saved(tmp_path / "labelsTr/a.nii", VOXELS % 3)
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1, "ignore": 2}}))
+    with pytest.raises(InputError, match="ignore label, 2"):
+        find_structures(read_labelled(tmp_path), {})
+
+
+def test_a_mask_under_any_name_is_not_taken_for_a_scan(tmp_path):
+    with pytest.raises(InputError, match=r"liver\.nii: .* it is a mask"):
+        Volume.open(saved(tmp_path / "liver.nii", VOXELS // 50 * 205)).intensities()
+    stripped = np.pad(VOXELS, [(100, 100), (9, 9), (9, 9)])
+    np.testing.assert_array_equal(Volume.open(saved(tmp_path / "brain.nii", stripped)).intensities(), stripped)

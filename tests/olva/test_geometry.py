@@ -137,6 +137,14 @@ def test_mr_gain_and_ct_bone_do_not_change_the_normalised_scan():
     torch.testing.assert_close(seen(bone, affine), seen(metal, affine))
 
 
+def test_ct_saved_without_a_sign_is_clipped_as_ct_and_mr_at_no_gain_is():
+    ct = phantom(MODALITIES["ct"], 0)[0].astype(np.float32)
+    ct[:10] = np.random.default_rng(0).normal(-100, 45, ct[:10].shape).round()  # the fat under the skin
+    np.testing.assert_array_equal(tissue_range(ct + 1024), ct.clip(-250, 650))
+    mr = phantom(MODALITIES["mr"], 0)[0].astype(np.float32)
+    assert all(np.array_equal(tissue_range(gain * mr), gain * mr) for gain in np.geomspace(0.5, 6, 60))
+
+
 def test_signed_mr_is_not_taken_for_ct():
     assert not is_ct(np.random.default_rng(0).normal(100, 600, (20, 20, 20)))
 

@@ -1,25 +1,45 @@
 """Putting CT and MR intensities on one scale."""
 
+import itertools
+
 import numpy as np
 from da_core.data import Array
 from torch import Tensor
 
 from olva.geometry import Window
+from olva.nifti import sample_of
 
 CT_WINDOW = (-250, 650)
 """Hounsfield units, from below fat to above blood with contrast. Air and bone would otherwise take the whole range."""
+UNSIGNED_WATER = 1024
 
 
-def is_ct(voxels: Array) -> bool:
+def is_ct(voxels: Array, water: float = 0) -> bool:
     """CT shows air or lung, and soft tissue, with a valley between. MR is not negative, or has no such valley."""
-    sample = voxels[tuple(slice(None, None, max(length // 64, 1)) for length in voxels.shape)]
-    air, valley, tissue = np.histogram(sample, [-1100, -600, -200, 200])[0]
+    sample = sample_of(voxels)
+    air, valley, tissue = np.histogram(sample, np.add([-1100, -600, -200, 200], water))[0]
     return bool(min(air, tissue) > valley and air > 0.005 * sample.size)
+
+
+def is_unsigned_ct(voxels: Array) -> bool:
+    """CT saved as HU + 1024 starts at zero like MR. So it must also show fat and soft tissue as two narrow peaks."""
+    if not is_ct(voxels, UNSIGNED_WATER):
+        return False
+    # Means of eight neighbours, or noise would fill the gap between the peaks.
+    ends = [(slice(1, None), slice(-1)) if length > 1 else (slice(None),) for length in voxels.shape]
+    smooth = np.mean([sample_of(voxels[corner]) for corner in itertools.product(*ends)], 0) - UNSIGNED_WATER
+    edges = np.array([-600, -200, -125, -75, -55, -15, 20, 70])
+    valley, _, fat, _, gap, _, soft = np.histogram(smooth, edges)[0] / np.diff(edges)
+    return bool(min(fat, soft) > gap and soft > 2 * gap and soft > 10 * valley and fat > 2 * valley)
 
 
 def tissue_range(voxels: Array) -> Array:
     """Clips a CT scan, in place, and leaves others alone."""
-    return voxels.clip(*CT_WINDOW, out=voxels) if is_ct(voxels) else voxels
+    if not is_ct(voxels):
+        if not is_unsigned_ct(voxels):
+            return voxels
+        voxels -= UNSIGNED_WATER
+    return voxels.clip(*CT_WINDOW, out=voxels)
 
 
 def normalised(voxels: Array, window: Window) -> Tensor:

@@ -54,6 +54,11 @@ class Volume:
             voxels[~finite] = voxels[finite].min() if finite.any() else 0
         if voxels.min() == voxels.max():
             raise InputError(f"{self.path}: every voxel has the same value. Remove the file, or convert it again.")
+        if _is_mask(voxels):
+            raise InputError(
+                f"{self.path}: holds a few whole numbers on zeros, so it is a mask, not a scan. "
+                "Put it in labels/, or end its name in _mask."
+            )
         return voxels
 
     def labels(self) -> Array:
@@ -75,6 +80,18 @@ class Volume:
             image.header[field] = ours[field]
         image.header.set_intent("label")
         image.to_filename(path)
+
+
+def sample_of(voxels: Array) -> Array:
+    """A view of about 64 voxels along each axis."""
+    return voxels[tuple(slice(None, None, max(length // 64, 1)) for length in voxels.shape)]
+
+
+def _is_mask(voxels: Array) -> bool:
+    for part in (sample_of(voxels), voxels):  # the sample clears nearly every scan
+        if 2 * np.count_nonzero(part) > part.size or len(values := np.unique(part[part != 0])) > 32:
+            return False
+    return bool((values == np.rint(values)).all() and values.min() > 0)
 
 
 _GEOMETRY = (

@@ -1,11 +1,13 @@
 """Between the values in the user's masks and the network's classes: 0 for the background, then 1, 2, …"""
 
+import json
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
+from da_core.errors import reading
 
 from olva.layouts import MaskedScans
 from olva.nifti import Volume
@@ -23,7 +25,7 @@ def covered(mask: Array, values: list[int]) -> Array:
 
 
 def find_structures(source: MaskedScans, wanted: Structures) -> Structures:
-    """The structures that the user named, or else one for each value in the masks."""
+    """The structures that the user named, or else one for each value in the masks, under nnU-Net's name for it."""
     found = {value for path in source.labels for value in values_in(Volume.open(path).labels(), path)}
     if len(found) > MOST_STRUCTURES and not wanted:
         raise InputError(f"{source.inputs.origin}: the masks hold {len(found)} values. Choose some with `structures`.")
@@ -32,7 +34,27 @@ def find_structures(source: MaskedScans, wanted: Structures) -> Structures:
     for name, values in wanted.items():
         if found.isdisjoint(values):
             raise InputError(f"structures.{name}: no source mask has {values}. They hold {sorted(found)}.")
-    return wanted or {str(value): [value] for value in sorted(found)}
+    if wanted:
+        return wanted
+    names = _nnunet_names(source.inputs.origin / "dataset.json")
+    if ignored := [value for value in found if names.get(value) == "ignore"]:
+        raise InputError(
+            f"{source.inputs.origin}: its masks use nnU-Net's ignore label, {ignored[0]}, but olva needs every voxel "
+            "labelled. Give only scans with whole masks."
+        )
+    return {names.get(value, str(value)): [value] for value in sorted(found)}
+
+
+def _nnunet_names(file: Path) -> dict[int, str]:
+    """The name of each value. Version 2 maps names to values, or to regions of several; version 1 the other way."""
+    if not file.is_file():
+        return {}
+    with reading(file, "nnU-Net's description", "Its `labels` must pair names with whole numbers."):
+        pairs = json.loads(file.read_bytes()).get("labels", {}).items()
+        single = [pair for pair in pairs if not isinstance(pair[1], list)]
+        names = {int(a): b for a, b in (pair if pair[0].isdecimal() else pair[::-1] for pair in single)}
+    distinct = len(set(names.values())) == len(names) and not any(str(name).isdecimal() for name in names.values())
+    return names if distinct else {}
 
 
 def to_classes(mask: Array, structures: Structures) -> Array:

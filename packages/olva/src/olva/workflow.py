@@ -135,7 +135,7 @@ def _difference(a: Model, b: Model) -> str | None:
     same = {
         "network": a.recipe.network == b.recipe.network,
         "slicing": a.recipe.slicing == b.recipe.slicing,
-        "structures": list(a.structures.items()) == list(b.structures.items()),
+        "structures": list(a.structures.values()) == list(b.structures.values()),
         "its source's geometry": a.grid == b.grid,
     }
     return next((name for name, alike in same.items() if not alike), None)
@@ -154,7 +154,7 @@ def _scored(model: Model, scan: Volume, path: Path) -> tuple[dict[str, Match], f
     values, known = values_in(truth, path), [value for group in model.structures.values() for value in group]
     if values and set(values).isdisjoint(known) and not model.recipe.structures:
         raise InputError(f"{path}: holds {values}, but the model's values are {known}. Renumber the masks.")
-    structures = model.recipe.structures or model.structures | {str(value): [value] for value in values}
+    structures = model.recipe.structures or model.structures | {str(v): [v] for v in values if v not in known}
     found = {name: match(mask == group[0], covered(truth, group), scan.affine) for name, group in structures.items()}
     return {name: entry for name, entry in found.items() if entry}, plausibility
 
