@@ -178,6 +178,7 @@ def test_boxes_stay_on_their_object_in_a_turned_photo(orientation, suffix, tmp_p
         (lambda root: yolo(root, "0 20 15 20 20"), "between 0 and 1"),
         (lambda root: yolo(root, "0 0.5 0.5 0.1 0.1 0.93"), "has the line"),
         (lambda root: yolo(root, "2 0.5 0.5 0.1 0.1"), "uses class 2"),
+        (lambda root: text(yolo(root) / "train/labels/b (1).txt", "0 .5 .5 .1 .1").parents[2], "matches no image"),
         (lambda root: root, "found no boxes"),
     ],
 )

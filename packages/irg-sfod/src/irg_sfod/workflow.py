@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from da_core import InputError, Options
 from da_core.devices import pick_device
+from da_core.images import require_readable
 from da_core.models import prefixed
 from da_core.progress import progress
 from da_core.settings import resolve
@@ -23,6 +24,7 @@ def train(source: Path, out: Path, options: Options) -> None:
     recipe, data = resolve(RECIPES, options), labelled_images(source, TRAINING)
     if not any(objects.counted.any() for objects in data.labels):
         raise InputError(f"{source}: holds no box to learn from. Give labelled images.")
+    require_readable(data.inputs.items)
     boxes = [vars(objects) for objects in data.labels]
     trainer = Trainer.start(options, recipe.training, data.inputs.items, data.classes, boxes)
     detector = new_detector(data, recipe.training, trainer.device)
@@ -36,6 +38,7 @@ def adapt(
     from irg_sfod.adaptation import adapted
 
     recipe, images = resolve(RECIPES, options), plain_images(target)
+    require_readable(images.items)
     source = storage.load(model, pick_device(options.device), weights, classes)
     state = prefixed("source", source.network.state_dict())
     trainer = Trainer.start(options, recipe, images.items, source.config.dump(), state)

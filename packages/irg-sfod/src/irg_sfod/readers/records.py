@@ -11,7 +11,7 @@ from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.errors import reading
 from da_core.folders import files_by_ending, path_key, unlabelled_files
-from da_core.images import IMAGE_SUFFIXES, undecoded
+from da_core.images import IMAGE_SUFFIXES, require_one_scale, undecoded
 from PIL import ExifTags
 
 from irg_sfod.boxes import LabelledImages, Objects, areas, check_spelling
@@ -77,6 +77,7 @@ def gathered(origin: Path, root: Path, records: Iterable[Record]) -> LabelledIma
     check_spelling(classes, origin)
     positions = {name: index for index, name in enumerate(classes)}
     inputs = Unlabelled(origin, ids, [by_id[name].image for name in ids])
+    require_one_scale(inputs.items)
     return Labelled(inputs, [_objects(by_id[name], positions) for name in ids], classes, np.arange(len(ids)))
 
 

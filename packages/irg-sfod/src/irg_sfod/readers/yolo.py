@@ -1,5 +1,6 @@
 """YOLO: one text file an image, in `labels` instead of `images` or beside it. An image without one is empty."""
 
+import codecs
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -83,6 +84,8 @@ def _images_at(place: str, description: Path, bases: Sequence[str]) -> list[Path
 def _read(
     origin: Path, root: Path, images: Sequence[Path], names: Mapping[int, str], *, keypoints: bool
 ) -> LabelledImages:
+    for folder in sorted({image.parent for image in images}):
+        _check_pairs(folder)
     records = []
     for image in images:
         file, size = _label_file(image), upright_size(image)
@@ -91,10 +94,26 @@ def _read(
     return gathered(origin, root, records)
 
 
+def _check_pairs(folder: Path) -> None:
+    """Labels without an image, beside an image without labels, are a slip in a name that would lose their boxes."""
+    images = [file for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() in IMAGE_SUFFIXES]
+    labels = {image: _label_file(image) for image in images}
+    if not (bare := [image for image in images if not labels[image]]):
+        return
+    texts = {text for place in _places(bare[0]) for text in place.parent.glob("[!.]*.[tT][xX][tT]")}
+    for text in sorted(texts - set(labels.values())):
+        if re.match(rb"\s*\d+(\.0*)?([ \t]+[\d.e+-]+){4}", text.read_bytes().removeprefix(codecs.BOM_UTF8)):
+            raise InputError(f"{text}: matches no image, and {bare[0]} has no labels. Rename it, or remove it.")
+
+
+def _places(image: Path) -> list[Path]:
+    """Where the image would lie among its labels."""
+    match = re.fullmatch("(.*)/images/(.*)", image.absolute().as_posix(), re.IGNORECASE)
+    return [*(Path(match[1], folder, match[2]) for folder in ("labels", "Labels") if match), image]
+
+
 def _label_file(image: Path) -> Path | None:
-    places = [image]
-    if match := re.fullmatch("(.*)/images/(.*)", image.absolute().as_posix(), re.IGNORECASE):
-        places[:0] = [Path(match[1], folder, match[2]) for folder in ("labels", "Labels")]
+    places = _places(image)
     spellings = ((place.with_suffix(".txt"), place.with_suffix(".TXT"), Path(f"{place}.txt")) for place in places)
     return next(filter(Path.is_file, chain.from_iterable(spellings)), None)
 
