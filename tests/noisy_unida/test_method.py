@@ -147,10 +147,15 @@ def test_the_paper_recipe_fine_tunes_a_backbone_and_its_twin_does_too(tmp_path, 
         assert len(table(tmp_path / f"{name}.csv")) == 12
 
 
-def test_a_source_class_called_unknown_is_refused(tmp_path):
-    np.savez(tmp_path / "s.npz", x=np.eye(2), y=["cat", "unknown"])
-    with pytest.raises(InputError, match=r"s\.npz: has a class called unknown"):
-        noisy_unida.train(tmp_path / "s.npz", tmp_path / "model")
+def test_a_source_class_called_unknown_stays_apart_from_new_things(tmp_path):
+    names = np.array(["cat", "unknown", "dog", "new"])
+    for name, (x, y) in (("s", blobs(range(3), 40, 1)), ("t", blobs(range(4), 40, 2))):
+        np.savez(tmp_path / name, x=x, y=names[y])
+    noisy_unida.adapt(tmp_path / "s.npz", target := tmp_path / "t.npz", model := tmp_path / "model")
+    noisy_unida.predict(model, target, tmp_path / "p.csv")
+    said = [row["label"] for row in table(tmp_path / "p.csv")]
+    assert said == np.repeat(["cat", "unknown (source)", "dog", "unknown"], 40).tolist()
+    assert noisy_unida.evaluate(model, target).headline == 100
 
 
 def test_scores_by_hand():

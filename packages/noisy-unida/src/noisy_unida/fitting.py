@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
-from da_core import InputError, Options
+from da_core import Options
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.linalg import one_hot
 from da_core.report import Curves
@@ -12,7 +12,6 @@ from da_core.samples import Samples, embedded, require_classes, require_like_len
 
 from noisy_unida.cleaning import Cleaned, clean
 from noisy_unida.matching import Match, match, source_prototypes
-from noisy_unida.metrics import UNKNOWN
 from noisy_unida.model import Judgement, Model
 from noisy_unida.recipes import Matching, Recipe
 
@@ -39,8 +38,6 @@ def fit(
 ) -> Fitted:
     """The source-only model or, given a target, the adapted one."""
     require_classes(source)
-    if UNKNOWN in source.classes:
-        raise InputError(f"{source.inputs.origin}: has a class called {UNKNOWN}, our label for new classes. Rename it.")
     count, device = len(source.classes), options.device
     encoder = recipe.encoder.pinned() if isinstance(source.inputs.items, list) else None
     frozen = embedded(source.inputs, encoder, device)

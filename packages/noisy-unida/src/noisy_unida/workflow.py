@@ -1,32 +1,37 @@
 """What the verbs do, from the user's files to the files that they get."""
 
+import logging
+from dataclasses import replace
+
 from da_core import AnyPath, InputError, Options, Report, Scores
+from da_core.data import Array, Labelled
 from da_core.frozen import with_encoder
 from da_core.models import vacant_for_model
 from da_core.outputs import vacant_for_table
-from da_core.samples import in_content_order, read_labelled, read_unlabelled
+from da_core.samples import Samples, in_content_order, read_labelled, read_unlabelled
 from da_core.settings import resolve
 
 from noisy_unida.findings import unknown_groups, write_label_findings, write_unknown
 from noisy_unida.fitting import fit
-from noisy_unida.metrics import open_set_scores
+from noisy_unida.metrics import UNKNOWN, open_set_scores
 from noisy_unida.model import Model
 from noisy_unida.recipes import RECIPES, Recipe
+
+SOURCE_UNKNOWN = "unknown (source)"
 
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
     out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
-    fitted = fit(home := read_labelled(source), None, recipe, options)
+    fitted = fit(home := _read_source(source), None, recipe, options)
     with fitted.model.stored().saving(out) as folder:
         write_label_findings(folder, home, fitted.cleaned)
-    (out / "unknown.csv").unlink(missing_ok=True)  # it would describe a model that this one replaced
 
 
 def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> Report:
     from noisy_unida.reporting import build_report
 
     out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
-    home, away = read_labelled(source), in_content_order(read_unlabelled(target))
+    home, away = _read_source(source), in_content_order(read_unlabelled(target))
     fitted = fit(home, away, recipe, options)
     assert fitted.outlook  # there was a target
     groups = unknown_groups(fitted.outlook.target)
@@ -44,7 +49,22 @@ def predict(model: AnyPath, data: AnyPath, out: AnyPath, options: Options) -> No
 
 def evaluate(model: AnyPath, data: AnyPath, options: Options) -> Scores:
     loaded, truth = Model.load(model), read_labelled(data)
+    truth = _renamed(truth) if SOURCE_UNKNOWN in loaded.classes else truth
     return open_set_scores(loaded.predict(truth.inputs, options.device), truth)
+
+
+def _read_source(path: AnyPath) -> Labelled[Samples, Array]:
+    data = read_labelled(path)
+    if UNKNOWN in data.classes:
+        notes = logging.getLogger("da_core")
+        notes.warning(
+            "%s: its class %r is called %r from here on, apart from new things", path, UNKNOWN, SOURCE_UNKNOWN
+        )
+    return _renamed(data)
+
+
+def _renamed(data: Labelled[Samples, Array]) -> Labelled[Samples, Array]:
+    return replace(data, classes=tuple(SOURCE_UNKNOWN if name == UNKNOWN else name for name in data.classes))
 
 
 def _recipe(encoder: str | None, options: Options) -> Recipe:
