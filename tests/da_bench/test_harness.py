@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from da_bench.commands import main
 from da_bench.datasets import Request, builder
@@ -35,6 +36,7 @@ def blobs(tmp_path):
 
 def test_each_run_is_logged_and_a_failure_stops_no_other(blobs, tmp_path, monkeypatch, capsys):
     from mlflow import MlflowClient
+    from mlflow.pyfunc import load_model
     from mlflow.telemetry import get_telemetry_client
 
     monkeypatch.chdir(tmp_path)
@@ -67,7 +69,14 @@ def test_each_run_is_logged_and_a_failure_stops_no_other(blobs, tmp_path, monkey
     assert metrics["supervised"] > 95
     assert min(metrics["wall_seconds"], metrics["peak_memory_mb"]) > 0
     assert len(client.get_metric_history(run.info.run_id, "curve/adapter/mmd2")) == 60
-    assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html", "report.json"]
+    listed = {file.path for file in client.list_artifacts(run.info.run_id)}
+    assert listed >= {"report.html", "report.json", "figures", "model"}
+    assert client.list_artifacts(run.info.run_id, "figures")[-1].path.endswith("-training.png")
+
+    model, away = load_model(f"runs:/{run.info.run_id}/model"), np.load(blobs / "away.npz")
+    for given in (away["x"], pd.DataFrame(away["x"]), blobs / "away.npz"):
+        labels = model.predict(given)["label"]
+        assert 100 * np.mean(labels == away["y"].astype(str)) == pytest.approx(metrics["adapted"])
 
 
 def test_the_ceiling_never_scores_a_patient_that_it_trained_on(blobs, tmp_path):

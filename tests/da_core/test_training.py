@@ -43,3 +43,27 @@ def test_a_loss_that_is_not_finite_is_an_error():
 def test_an_absent_device_is_refused():
     with pytest.raises(InputError, match="cuda:99"):
         Trainer.start(Options(device="cuda:99"))
+
+
+def test_within_a_block_a_finished_stage_outlives_an_interruption_but_not_the_job():
+    def job(stop):
+        visited = []
+        with Trainer.start(Options(device="cpu"), "two stages") as trainer:
+            network = torch.nn.Linear(1, 1)
+
+            def step(index):
+                visited.append(index)
+                network.bias.data += torch.rand(1)
+                return {}
+
+            trainer.run("one", step, 3, [network])
+            if stop:
+                raise KeyboardInterrupt
+            trainer.run("two", step, 2, [network])
+        return network.bias.item(), visited
+
+    bias, visited = job(stop=False)
+    with pytest.raises(KeyboardInterrupt):
+        job(stop=True)
+    assert job(stop=False) == (bias, [0, 1])
+    assert job(stop=False) == (bias, visited)

@@ -1,6 +1,5 @@
 """The `da-bench` command."""
 
-import logging
 import os
 import shlex
 import sys
@@ -15,50 +14,86 @@ from da_bench.store import DEFAULT_FOLDER, Store
 
 
 def run(
-    suite: str = "quick",
+    suite: str | None = None,
     /,
     *,
     data: Path | None = None,
     only: list[str] | None = None,
+    source: Path | None = None,
+    target: Path | None = None,
+    test: Path | None = None,
+    method: str | None = None,
+    config: Path | None = None,
+    recipe: list[str] | None = None,
+    seed: list[int] | None = None,
     results: Path = DEFAULT_FOLDER,
     device: str = "auto",
+    jobs: int | None = None,
+    ray_address: str | None = None,
+    minutes: float | None = None,
     upload_reports: bool = False,
 ) -> int:
-    """Run a suite, and log each task, recipe and seed to MLflow. Ends with status 1 if a run failed.
+    """Run a suite, or a task of your own, and log it to MLflow. What has finished before is not run again.
+
+    Ends with status 1 if a run failed or could not be logged.
 
     Parameters
     ----------
     suite
-        A name from `da-bench list`, or a TOML file.
+        A name from `da-bench list`, or a TOML file. quick unless given.
     data
         The folder that holds the suite's data sets.
     only
         Run just this method or data set. Repeat it to narrow further.
+    source
+        Instead of a suite: your labelled source data, or a source-free method's model folder.
+    target
+        With --source: data from the new site. If it has labels, they are used to score, and for nothing else.
+    test
+        With --source: labelled data from the new site, to score on instead of the target.
+    method
+        With --source: the method to run.
+    config
+        With --source: a TOML file of the method's settings.
+    recipe
+        Run this recipe instead of the suite's. Repeat it for more.
+    seed
+        Run this seed instead of the suite's. Repeat it for more.
     results
-        The folder of the local store. MLFLOW_TRACKING_URI, if set, is used instead.
+        The folder of the work done, and of the local store. MLFLOW_TRACKING_URI, if set, is the store instead.
     device
         auto, cpu, cuda, cuda:N or mps.
+    jobs
+        How many steps run at once. One unless given; on a cluster, as many as fit.
+    ray_address
+        The Ray cluster to run on, as HOST:PORT. Its nodes must see --data and --results at the same paths.
+    minutes
+        Stop a step that takes longer, and mark its run as failed.
     upload_reports
-        Send report.html, which may show your images, to a remote store too.
+        Send reports and figures, which may show your images, to a remote store too.
     """
-    from da_bench.suite import load_suite
+    own = {"source": source, "target": target, "test": test, "method": method, "config": config}
+    if any(own.values()) and (suite or not (source and target and method)):
+        raise InputError("A task of your own takes --source, --target and --method, and no suite. Or use --only.")
+    if jobs is not None and jobs < 1:
+        raise InputError("--jobs must be 1 or more.")
+    from da_bench.suite import load_suite, own_suite
 
-    chosen, store = load_suite(suite).narrowed(only or []), Store(results)
+    chosen = own_suite(own) if source else load_suite(suite or "quick")
+    limit = None if minutes is None else {"minutes": minutes}
+    chosen = chosen.narrowed(only or []).changed(recipes=recipe, seeds=seed, needs=limit)
 
-    from da_bench import runner, terminal
-    from da_bench.tracking import Tracker
+    from da_bench import runner
 
-    logging.getLogger("da_core").setLevel(logging.WARNING)  # what each reader found is noise here
     runner.check(chosen, data)
-    finished = []
-    for result in runner.run_suite(chosen, data, device, Tracker.open(store, chosen.name, upload_reports)):
-        print(terminal.line(result), file=sys.stderr)
-        finished.append(result)
-    terminal.print_tables(finished)
+
+    from da_bench.session import run_suite
+
+    status = run_suite(chosen, data, Store(results), device, jobs, ray_address, upload_reports)
     launcher = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
     where = "" if results == DEFAULT_FOLDER else f" --results {shlex.quote(str(results))}"
     print(f"Compare the runs in a browser: {launcher}da-bench ui{where}")
-    return int(any(isinstance(outcome, Exception) for _, outcome in finished))
+    return status
 
 
 def list_() -> str:
@@ -88,7 +123,7 @@ def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
     store = Store(results)
     if store.is_server:
         return "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address in a browser."
-    if not store.chosen and not store.database.exists():
+    if store.database and not store.database.exists():
         raise InputError(f"{results} holds no runs. Start with `da-bench run`, or give --results.")
     from da_bench.tracking import run_tables
 

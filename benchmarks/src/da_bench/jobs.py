@@ -1,93 +1,82 @@
-"""The work of one run. Each function here is called in a worker process of its own."""
+"""The steps of a run. Each is called in a worker process, with a folder of its own that an interrupted try may share.
 
-import time
-from dataclasses import dataclass, replace
+This file is part of every run's identity: a change here makes all runs new.
+"""
+
+import inspect
+import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 
 from da_core import InputError, Options
-from da_core.bootstrap import gain_interval
+from da_core.bootstrap import gain_draws, interval
 from da_core.models import StoredModel
-from da_core.settings import merged
 
-from da_bench.datasets import TaskFiles
-from da_bench.memory import PeakMemory
 from da_bench.methods import load_method
-from da_bench.suite import Benchmark
+
+MODEL = "model"
 
 
 @dataclass(frozen=True)
-class Job:
-    """`folder` is shared by the jobs of one task and seed."""
+class Comparison:
+    """`metric` says what `source_only` and the rest measure, and `draws` are the bootstrap's gains.
 
-    suite: str
-    benchmark: Benchmark
-    task: str
-    recipe: str
-    seed: int
-    device: str
-    files: TaskFiles
-    folder: Path
+    Where the target has no labels, there is only a `note` that says so.
+    """
 
-    @property
-    def options(self) -> Options:
-        settings = merged(self.benchmark.settings, self.benchmark.recipe_settings.get(self.recipe, {}))
-        return Options(recipe=self.recipe, seed=self.seed, device=self.device, settings=settings)
-
-    @property
-    def source_model(self) -> Path:
-        return self.folder / "source-only"
-
-    @property
-    def model(self) -> Path:
-        return self.folder / "adapted" / self.recipe
+    metric: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    draws: list[float] = field(default_factory=list)
+    note: str = ""
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`metrics` has the same leading names for every method; `metric` says what `source_only` and the rest measure."""
-
-    metric: str
-    verdict: str
-    metrics: dict[str, float]
+def train(folder: Path, name: str, labelled: Path, options: Options) -> None:
+    shutil.rmtree(folder / MODEL, ignore_errors=True)
+    load_method(name).train(labelled, folder / MODEL, options=options)
 
 
-def run_baselines(job: Job) -> float | None:
-    """Train the source-only model, and return the target-supervised ceiling."""
-    method, options = load_method(job.benchmark.method), replace(job, recipe=job.benchmark.baseline).options
-    method.train(job.files.source, job.source_model, options=options)
-    ceilings = []
-    for index, (labelled, held_out) in enumerate(job.files.supervised if job.benchmark.ceiling else []):
-        method.train(labelled, model := job.folder / f"supervised-{index}", options=options)
-        ceilings.append(method.evaluate(model, held_out, options=options).headline)
-    return fmean(ceilings) if ceilings else None
+def supervise(folder: Path, name: str, labelled: Path, held_out: Path, options: Options) -> float:
+    """One fold of the target-supervised ceiling."""
+    train(folder, name, labelled, options)
+    score = load_method(name).evaluate(folder / MODEL, held_out, options=options).headline
+    shutil.rmtree(folder / MODEL)
+    return score
 
 
-def run_adaptation(job: Job, ceiling: float | None) -> Outcome:
-    method, started = load_method(job.benchmark.method), time.perf_counter()
-    with PeakMemory() as memory:
-        start = job.source_model if method.SOURCE_FREE else job.files.source
-        report = method.adapt(start, job.files.target, job.model, options=job.options)
-    seconds = time.perf_counter() - started
-    encoders = [
-        StoredModel.load(model, job.benchmark.method).details.get("encoder") for model in (job.source_model, job.model)
-    ]
-    if encoders[0] != encoders[1]:
-        raise InputError(f"The recipe {job.recipe} and the baseline use different encoders. Set `baseline` to match.")
-    before, after = (
-        method.evaluate(model, job.files.test, options=job.options) for model in (job.source_model, job.model)
-    )
-    low, high = gain_interval(before, after)
+def adapt(folder: Path, name: str, source: Path, baseline: Path, reuse: bool, target: Path, options: Options) -> None:
+    """With `reuse`, the baseline was trained with these very options, so the method may start from it."""
+    method, out = load_method(name), folder / MODEL
+    # A stream continues from the state in its folder. A report there means that the last try had all but ended.
+    if (out / "report.json").exists():
+        shutil.rmtree(out)
+    offer = inspect.signature(method.adapt).parameters.get("model")
+    given = {"model": baseline} if reuse and offer and offer.kind is offer.KEYWORD_ONLY else {}
+    report = method.adapt(baseline if method.SOURCE_FREE else source, target, out, options=options, **given)
+    if not (out / "report.json").exists():
+        report.write(out, name)
+
+
+def compare(folder: Path, name: str, models: list[Path], test: Path, optional: bool, options: Options) -> Comparison:
+    """Score the source-only and the adapted model. With `optional`, `test` may turn out to have no labels."""
+    method = load_method(name)
+    encoders = [StoredModel.load(m, name).details.get("encoder") for m in models if (m / "model.json").exists()]
+    if encoders[:1] != encoders[-1:]:
+        raise InputError(f"The recipe {options.recipe} and its baseline use different encoders. Set `baseline`.")
+    try:
+        before = method.evaluate(models[0], test, options=options)
+    except InputError as error:
+        if optional:
+            return Comparison(note=f"Not scored: {error}")
+        raise
+    after = method.evaluate(models[1], test, options=options)
+    low, high = interval(draws := gain_draws(before, after))
     metrics = {
         "source_only": before.headline,
         "adapted": after.headline,
-        **({} if ceiling is None else {"supervised": ceiling}),
         "gain": after.headline - before.headline,
         "gain_low": low,
         "gain_high": high,
-        "wall_seconds": seconds,
-        "peak_memory_mb": memory.megabytes,
-        **{f"before/{name}": value for name, value in before.metrics.items()},
-        **{f"after/{name}": value for name, value in after.metrics.items()},
+        **{f"before/{key}": value for key, value in before.metrics.items()},
+        **{f"after/{key}": value for key, value in after.metrics.items()},
     }
-    return Outcome(next(iter(after.metrics)), report.verdict, metrics)
+    return Comparison(next(iter(after.metrics)), {key: float(v) for key, v in metrics.items()}, draws.tolist())

@@ -1,28 +1,81 @@
-"""Running a suite: prepare each task's files, run its jobs, and log them."""
+"""Running a suite: each run is a chain of steps, and steps with the same inputs are shared."""
 
-import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+import time
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
+from statistics import fmean
+from types import NoneType
+from typing import Any
 
-from da_core import InputError
-from da_core.cache import cache_dir, fingerprint
+from da_core import InputError, Options
+from da_core.cache import fingerprint
+from da_core.models import versions
+from da_core.report import read_report
+from da_core.settings import merged
 
-from da_bench.datasets import Request, builder
-from da_bench.jobs import Job, Outcome, run_adaptation, run_baselines
-from da_bench.methods import load_method
+from da_bench import jobs
+from da_bench.datasets import builder
+from da_bench.identity import code_version, layouts_version, source_files, stamp
+from da_bench.methods import load_method, method_names, package_of
+from da_bench.records import Name, Record, Result
+from da_bench.steps import Steps
 from da_bench.suite import Benchmark, Suite
-from da_bench.tracking import Tracker
-from da_bench.worker import WorkerError, in_worker
+from da_bench.tasks import Task, prepare
+from da_bench.worker import LOG, TORCH_STACK, Call, WorkerError
 
-Result = tuple[Job, Outcome | WorkerError]
+
+@dataclass(frozen=True)
+class Run:
+    benchmark: Benchmark
+    domains: tuple[str, str]
+    recipe: str
+    seed: int
+
+    @property
+    def name(self) -> Name:
+        return Name(self.benchmark.dataset, "→".join(self.domains), self.benchmark.method, self.recipe)
+
+    @property
+    def package(self) -> str:
+        return package_of(self.benchmark.method)
+
+    @property
+    def code(self) -> str:
+        return code_version(self.package)
+
+    def settings(self, recipe: str) -> dict[str, Any]:
+        return merged(self.benchmark.settings, self.benchmark.recipe_settings.get(recipe, {}))
+
+    def described(self, recipe: str) -> list[object]:
+        """A recipe's part in an identity. An encoder in a folder counts by its weights."""
+        encoder = self.settings(recipe).get("encoder")
+        folder = Path(str(encoder["name"])) if isinstance(encoder, Mapping) and "name" in encoder else None
+        return [self.benchmark.method, recipe, self.settings(recipe), folder if folder and folder.is_dir() else None]
+
+
+def runs_of(suite: Suite) -> list[Run]:
+    """Seed by seed, so that a suite that is cut short has every task in its table."""
+    runs: dict[tuple[Name, int], Run] = {}
+    for benchmark in suite.benchmarks:
+        for domains, seed, recipe in product(benchmark.tasks, benchmark.seeds, benchmark.recipes):
+            run = Run(benchmark, domains, recipe, seed)
+            if runs.setdefault((run.name, seed), run) != run:
+                raise InputError(f"Two blocks of the suite run {run.name}. Give each a `dataset` name of its own.")
+    return sorted(runs.values(), key=lambda run: run.benchmark.seeds.index(run.seed))
 
 
 def check(suite: Suite, data: Path | None) -> None:
     """Refuse what cannot work, before anything trains."""
+    for run in runs_of(suite):
+        Options(seed=run.seed)
     for benchmark in suite.benchmarks:
         load_method(benchmark.method)
-        builder(benchmark.layout)
+        require_layout(benchmark.layout)
         if benchmark.path is None:
             continue
         if data is None:
@@ -31,43 +84,117 @@ def check(suite: Suite, data: Path | None) -> None:
             raise InputError(f"{data / benchmark.path} is missing. Put it there, or choose data sets with --only.")
 
 
-def run_suite(suite: Suite, data: Path | None, device: str, tracker: Tracker) -> Iterator[Result]:
-    for benchmark in suite.benchmarks:
-        for source, target in benchmark.tasks:
-            with tempfile.TemporaryDirectory(dir=cache_dir("scratch")) as scratch:
-                root = (data or Path()).resolve() / (benchmark.path or "")
-                request = Request(root, source, target, benchmark.options, Path(scratch, "data"))
-                yield from _run_task(suite.name, benchmark, request, device, tracker)
+def require_layout(layout: str) -> None:
+    """Without importing it, which would load torch."""
+    if layout.startswith("_") or not layout.isidentifier() or not find_spec(f"da_bench.datasets.{layout}"):
+        builder(layout)
 
 
-def _run_task(suite: str, benchmark: Benchmark, request: Request, device: str, tracker: Tracker) -> Iterator[Result]:
-    request.scratch.mkdir()
-    files, task = builder(benchmark.layout)(request), f"{request.source}→{request.target}"
-    data_fingerprint = fingerprint(files.source, files.target, files.test)
-    for seed in benchmark.seeds:
-        shared = Job(
-            suite, benchmark, task, benchmark.baseline, seed, device, files, request.scratch.with_name(str(seed))
-        )
-        ceiling: float | WorkerError | None
+@dataclass
+class Runner:
+    """`finished` are the store's runs by identity. The steps' folders lie in `results/work`."""
+
+    suite: Suite
+    data: Path | None
+    results: Path
+    device: str
+    steps: Steps
+    finished: Mapping[str, Record]
+    _stamps: dict[tuple[Path, ...], str] = field(default_factory=dict)
+
+    def all(self, at_once: int) -> Generator[Record | Result]:
+        """Each run as it ends: a `Record` if the store has it already."""
+        with ThreadPoolExecutor(at_once) as pool:
+            try:
+                for future in as_completed([pool.submit(self._one, run) for run in runs_of(self.suite)]):
+                    yield future.result()
+            finally:
+                self.steps.stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _one(self, run: Run) -> Record | Result:
+        benchmark, started = run.benchmark, time.time()
+        params = {"recipe": run.recipe, "seed": run.seed, "data": benchmark.options, **run.settings(run.recipe)}
+        tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code}
         try:
-            ceiling = in_worker(run_baselines, shared)
+            tags |= _identified(run, task := self._task(run))
+            if tags["identity"] in self.finished:
+                return self.finished[tags["identity"]]
+            model, found, log = self._perform(run, task)
         except WorkerError as error:
-            ceiling = error
-        for recipe in dict.fromkeys(benchmark.recipes):
-            yield _run_job(replace(shared, recipe=recipe), ceiling, data_fingerprint, tracker)
+            record = Record(run.name, run.seed, tags | {"failure": str(error).splitlines()[-1][:1000]})
+            return Result(record, str(error), started, params)
+        report = read_report(model)
+        tags |= {"verdict": report.verdict, "reason": report.reason, "metric": found.metric, "note": found.note}
+        tags |= {f"version.{package}": number for package, number in versions(benchmark.method).items()}
+        record = Record(run.name, run.seed, {key: v for key, v in tags.items() if v}, found.metrics, found.draws)
+        inputs = {"source": (run.domains[0], task.source), "target": (run.domains[1], task.target)}
+        inputs |= {"test": (f"{run.domains[1]} (test)", task.test)} if found.metric else {}
+        return Result(record, log, started, params, inputs, model)
+
+    def _task(self, run: Run) -> Task:
+        benchmark = run.benchmark
+        root = (self.data / benchmark.path).resolve() if self.data and benchmark.path is not None else None
+        key = [benchmark.layout, str(root), run.domains, benchmark.options, layouts_version(*self._packages)]
+        arguments = (benchmark.layout, root, run.domains, benchmark.options, self.results)
+        return self.steps.once(self._call(run, prepare, key, *arguments), Task, self._is_current).value
+
+    def _is_current(self, task: Task) -> bool:
+        if self._stamps.get(origins := tuple(task.origins)) != task.stamp:
+            self._stamps[origins] = stamp(origins, self.results)
+        return self._stamps[origins] == task.stamp and task.source.path.exists()
+
+    def _perform(self, run: Run, task: Task) -> tuple[Path, jobs.Comparison, str]:
+        """The adapted model, its scores, and what `adapt` printed."""
+        benchmark, method, once = run.benchmark, run.benchmark.method, self.steps.once
+        options, own = self._options(run, run.recipe), [run.code, run.described(run.recipe), run.seed]
+        plain, shared = self._options(run, benchmark.baseline), [run.code, run.described(benchmark.baseline), run.seed]
+
+        baseline = task.source.path
+        if not (baseline / "model.json").exists():
+            call = self._call(run, jobs.train, [shared, task.source.digest], method, task.source.path, plain)
+            baseline = once(call, NoneType).folder / jobs.MODEL
+
+        key = [own, shared, task.source.digest, task.target.digest]
+        arguments = (method, task.source.path, baseline, run.recipe == benchmark.baseline, task.target.path, options)
+        adapted = once(self._call(run, jobs.adapt, key, *arguments), NoneType)
+
+        models = [baseline, adapted.folder / jobs.MODEL]
+        optional = benchmark.layout == "own" and "test" not in benchmark.options
+        key += [task.test.digest, optional]
+        call = self._call(run, jobs.compare, key, method, models, task.test.path, optional, options)
+        found = once(call, jobs.Comparison).value
+
+        ceilings = [
+            once(self._call(run, jobs.supervise, [shared, a.digest, b.digest], method, a.path, b.path, plain), float)
+            for a, b in (task.supervised if benchmark.ceiling else [])
+        ]
+        found.metrics.update(wall_seconds=adapted.seconds, peak_memory_mb=adapted.megabytes)
+        found.metrics.update({"supervised": fmean(fold.value for fold in ceilings)} if ceilings else {})
+        return models[1], found, (adapted.folder / LOG).read_text("utf-8", "replace")
+
+    def _options(self, run: Run, recipe: str) -> Options:
+        return Options(recipe=recipe, seed=run.seed, device=self.device, settings=run.settings(recipe))
+
+    def _call(self, run: Run, function: Callable[..., object], key: object, *arguments: object) -> Call:
+        folder = self.results / "work" / function.__name__ / fingerprint(key)[:24]
+        return Call(function, folder, arguments, run.benchmark.needs, run.package, self._preload)
+
+    @cached_property
+    def _packages(self) -> list[str]:
+        return [package_of(name) for name in method_names()]
+
+    @cached_property
+    def _preload(self) -> tuple[str, ...]:
+        files = (file for item in self.suite.benchmarks for file in source_files(package_of(item.method)))
+        return TORCH_STACK if any(b"import torch" in file.read_bytes() for file in files) else ()
 
 
-def _run_job(job: Job, ceiling: float | WorkerError | None, data_fingerprint: str, tracker: Tracker) -> Result:
-    run = tracker.start(job, data_fingerprint)
-    try:
-        if isinstance(ceiling, WorkerError):
-            raise ceiling
-        outcome = in_worker(run_adaptation, job, ceiling)
-    except WorkerError as error:
-        tracker.fail(run, str(error))
-        return job, error
-    except KeyboardInterrupt:
-        tracker.fail(run, "Interrupted.", "KILLED")
-        raise
-    tracker.finish(run, job, outcome)
-    return job, outcome
+def _identified(run: Run, task: Task) -> dict[str, str]:
+    """`setup` is the settings and the data. With the code it makes a `series`, and with a seed an `identity`."""
+    benchmark = run.benchmark
+    folds = [[part.digest for part in pair] for pair in task.supervised if benchmark.ceiling]
+    setup = fingerprint(run.name, run.described(run.recipe), run.described(benchmark.baseline), task.digest, folds)
+    series = fingerprint(setup, run.code)
+    tags = {"setup": setup, "series": series, "identity": fingerprint(series, run.seed)}
+    return tags | {"data_fingerprint": task.digest}

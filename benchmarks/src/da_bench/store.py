@@ -1,9 +1,14 @@
 """Where runs are logged: `MLFLOW_TRACKING_URI`, or else SQLite in a local folder."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 DEFAULT_FOLDER = Path("da-bench-results")
 
@@ -17,12 +22,13 @@ class Store:
         return os.environ.get("MLFLOW_TRACKING_URI") or None
 
     @property
-    def database(self) -> Path:
-        return self.folder.resolve() / "mlflow.db"
+    def database(self) -> Path | None:
+        """The SQLite file, if the store is one."""
+        return Path(self.uri.removeprefix("sqlite:///")) if re.fullmatch(r"sqlite:///[^?%]+", self.uri) else None
 
     @property
     def uri(self) -> str:
-        return self.chosen or f"sqlite:///{self.database.as_posix()}"
+        return self.chosen or f"sqlite:///{self.folder.resolve().as_posix()}/mlflow.db"
 
     @property
     def is_server(self) -> bool:
@@ -32,3 +38,14 @@ class Store:
     def is_local(self) -> bool:
         """Whether what is logged stays on this machine. A server on loopback may be a tunnel, so it does not count."""
         return not self.is_server and urlsplit(self.uri).scheme in ("sqlite", "file", "")
+
+    def lock(self) -> "FileLock":
+        """Held while writing, by all harnesses that share the database or else the results folder."""
+        from filelock import FileLock
+
+        (folder := self.database.parent if self.database else self.folder).mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / ".mlflow.lock")
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)

@@ -1,13 +1,23 @@
 """Suite files: which methods run on which tasks."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.settings import Settings, read_toml, validated
-from pydantic import Field, NonNegativeInt
+from da_core.settings import Settings, merged, read_toml, validated
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 EMBEDDED = Path(__file__).parent / "suites"
+
+
+class Needs(Settings):
+    """What each step of a run may take. `cpus` is its threads, and with `gpus` what a cluster reserves for it."""
+
+    cpus: PositiveInt | None = None
+    gpus: NonNegativeFloat = 0
+    memory_gb: PositiveFloat | None = None
+    minutes: PositiveFloat | None = None
 
 
 class Benchmark(Settings):
@@ -30,6 +40,7 @@ class Benchmark(Settings):
     settings: dict[str, Any] = Field(default_factory=dict)
     recipe_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    needs: Needs = Needs()
 
 
 class Suite(Settings):
@@ -44,6 +55,12 @@ class Suite(Settings):
             raise InputError(f"The suite {self.name} has nothing for {' with '.join(names)}. See `da-bench list`.")
         return self.model_copy(update={"benchmarks": kept})
 
+    def changed(self, **values: Any) -> "Suite":
+        """With those of `values` that are given laid over every benchmark."""
+        given = {key: value for key, value in values.items() if value is not None}
+        blocks = [validated(Benchmark, merged(item.model_dump(), given), "the options") for item in self.benchmarks]
+        return self.model_copy(update={"benchmarks": blocks})
+
 
 def embedded_suites() -> list[str]:
     return sorted(file.stem for file in EMBEDDED.glob("*.toml"))
@@ -54,4 +71,31 @@ def load_suite(name: str) -> Suite:
     path = EMBEDDED / f"{name}.toml" if name in embedded_suites() else Path(name)
     if not path.is_file():
         raise InputError(f"{name} is neither a TOML file nor a suite. The suites are: {', '.join(embedded_suites())}.")
-    return validated(Suite, {"name": path.stem, **read_toml(path)}, path)
+    values = {"name": path.stem, **read_toml(path)}
+    if isinstance(blocks := values.get("benchmarks"), list):
+        values["benchmarks"] = [_spelt_out(block, path.parent) for block in blocks]
+    return validated(Suite, values, path)
+
+
+def own_suite(options: dict[str, Any]) -> Suite:
+    """The suite of one task, given on the command line."""
+    block = {key: value for key, value in options.items() if value}
+    block["settings"] = read_toml(block.pop("config")) if "config" in block else {}
+    return validated(Suite, {"name": "own", "benchmarks": [_spelt_out(block, Path())]}, "the options")
+
+
+def _spelt_out(block: Any, folder: Path) -> Any:
+    """A block that gives the paths `source`, `target` and perhaps `test`, as one of the layout `own`."""
+    if not isinstance(block, dict) or "layout" in block or not {"source", "target"} <= set(block):
+        return block
+    given = {part: Path(str(block[part])).expanduser() for part in ("source", "target", "test") if part in block}
+    paths = {part: Path(os.path.normpath(folder.resolve() / path)) for part, path in given.items()}
+    for path in paths.values():
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder. Check the path.")
+    # The domains are named by the part in which their paths differ.
+    shared = Path(os.path.commonpath([paths["source"].parent, paths["target"].parent]))
+    task = [paths[part].relative_to(shared).as_posix() for part in ("source", "target")]
+    rest = {key: value for key, value in block.items() if key not in paths}
+    options = {part: str(path) for part, path in paths.items()}
+    return {"dataset": shared.name or "own", "layout": "own", "tasks": [task], "options": options} | rest

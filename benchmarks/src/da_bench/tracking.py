@@ -1,88 +1,164 @@
-"""Logging a job as one MLflow run."""
+"""Writing runs to MLflow. A run is written whole once it has ended, and counts only when its status says so."""
 
 import json
-import logging
 import re
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.models import versions
+from da_core.cache import fingerprint
 from da_core.report import read_report
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
-from da_bench.jobs import Job, Outcome
+from da_bench.artifacts import gather
+from da_bench.records import Record, Result, mean_of, verdict_of
 from da_bench.store import Store
+from da_bench.stored import PARENT, connect, record_of, search
 
 # A saved view of the table of runs, which otherwise shows no score.
 VIEW = "gains"
 COLUMNS = [
-    *(f"metrics.`{name}`" for name in ("source_only", "adapted", "supervised", "gain")),
-    *(f"tags.`{name}`" for name in ("task", "recipe", "verdict")),
+    *(f"metrics.`{name}`" for name in ("source_only", "adapted", "supervised", "gain", "gain_low", "gain_high")),
+    "tags.`verdict`",
 ]
 
 
 @dataclass(frozen=True)
 class Tracker:
-    """Reports can show patients' images, so `report.html` goes to a remote store only with `upload_reports`."""
+    """Reports can show patients' images, so they go to a remote store only with `upload_reports`."""
 
     client: MlflowClient
+    store: Store
+    suite: str
     experiment: str
     with_pictures: bool
 
     @classmethod
     def open(cls, store: Store, suite: str, upload_reports: bool) -> "Tracker":
-        logging.getLogger("mlflow").setLevel(logging.WARNING)
-        if not store.chosen:
-            store.folder.mkdir(parents=True, exist_ok=True)
-        client = MlflowClient(store.uri)
-        if not (found := client.get_experiment_by_name(suite)):
-            artifacts = None if store.is_server else (store.folder.resolve() / "artifacts").as_uri()
-            view = json.dumps({"selectedColumns": COLUMNS})
-            tags = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": view}
-            found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
+        with store.lock():
+            client = connect(store)
+            if not (found := client.get_experiment_by_name(suite)):
+                artifacts = None if store.is_server else (store.folder.resolve() / "artifacts").as_uri()
+                view = json.dumps({"selectedColumns": COLUMNS})
+                tags = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": view}
+                found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
         if found.lifecycle_stage != "active":
             raise InputError(f"The experiment {suite!r} was deleted. Restore it with `mlflow experiments restore`.")
-        return cls(client, found.experiment_id, store.is_local or upload_reports)
+        return cls(client, store, suite, found.experiment_id, store.is_local or upload_reports)
 
-    def start(self, job: Job, data_fingerprint: str) -> str:
-        benchmark = job.benchmark
-        tags = {"suite": job.suite, "dataset": benchmark.dataset, "task": job.task, "method": benchmark.method}
-        tags |= {"recipe": job.recipe, "seed": str(job.seed), "data_fingerprint": data_fingerprint}
-        tags |= {f"version.{package}": number for package, number in versions(benchmark.method).items()}
-        name = f"{benchmark.dataset} {job.task} · {benchmark.method} {job.recipe} · seed {job.seed}"
-        return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
+    def finished(self) -> dict[str, Record]:
+        """The finished runs, by identity."""
+        runs = search(self.client, self.experiment, finished=True, kind="seed")
+        return {run.data.tags["identity"]: record_of(run) for run in runs}
 
-    def finish(self, run: str, job: Job, outcome: Outcome) -> None:
-        now, report = int(1000 * time.time()), read_report(job.model)
-        points = [(name, 0, value) for name, value in outcome.metrics.items()]
-        points += [(f"curve/{name}", step, value) for name, curve in report.curves.items() for step, value in curve]
-        stored = json.loads((job.model / "model.json").read_text("utf-8"))
-        settings = {"recipe": job.recipe, "seed": job.seed, "data": job.benchmark.options}
-        settings |= {"encoder": stored["encoder"]} if stored.get("encoder") else {}
-        self.client.log_batch(
-            run,
-            metrics=[Metric(_key(name), value, now, step) for name, step, value in points],
-            params=[Param(_key(name), str(value)) for name, value in _flat(settings | stored.get("settings", {}))],
-            tags=[RunTag("verdict", outcome.verdict), RunTag("metric", outcome.metric)],
-        )
-        for name in ("report.json", "report.html") if self.with_pictures else ("report.json",):
-            self.client.log_artifact(run, str(job.model / name))
-        self.client.set_terminated(run)
+    def log(self, result: Result) -> None:
+        """Unless another harness has logged it. Earlier tries, failed or half written, make way."""
+        record = result.record
+        with self.store.lock():
+            earlier = search(self.client, self.experiment, attempt=_attempt(record))
+            for run in earlier:
+                if run.info.status != "FINISHED":
+                    self.client.delete_run(run.info.run_id)
+            same = (run for run in earlier if run.data.tags["identity"] == record.tags["identity"])
+            if not any(run.info.status == "FINISHED" for run in same):
+                self._write(result)
 
-    def fail(self, run: str, log: str, status: str = "FAILED") -> None:
-        self.client.log_text(run, log, "log.txt")
-        self.client.set_terminated(run, status)
+    def _write(self, result: Result) -> None:
+        record, client = result.record, self.client
+        tags = {"suite": self.suite, "kind": "seed", **record.name._asdict(), "seed": str(record.seed)}
+        tags |= {"attempt": _attempt(record), **{name: value[:5000] for name, value in record.tags.items()}}
+        name = f"{record.name} · seed {record.seed}"
+        run = client.create_run(self.experiment, int(1000 * result.started), tags, name).info.run_id
+        params = _params(result)
+        client.log_batch(run, params=params)
+        log_metrics(client, run, _points(result))
+        if result.inputs:
+            client.log_inputs(run, _inputs(result))
+        with tempfile.TemporaryDirectory() as folder:
+            gather(Path(folder), result, self.with_pictures)
+            client.log_artifacts(run, folder)
+        # The parent first: were the run finished and its parent not, nothing would come back to mend it.
+        if not record.failure:
+            self._nest(run, result, [param for param in params if param.key != "seed"])
+        client.set_terminated(run, "FAILED" if record.failure else "FINISHED")
+
+    def _nest(self, run: str, result: Result, params: list[Param]) -> None:
+        """From a second seed on, put the seeds under a parent that holds their mean."""
+        client, record, series = self.client, result.record, result.record.tags["series"]
+        if not (siblings := search(client, self.experiment, finished=True, kind="seed", series=series)):
+            return
+        records = [record, *(record_of(sibling, client) for sibling in siblings)]
+        if parents := search(client, self.experiment, kind="mean", series=series):
+            parent = parents[0].info.run_id
+        else:
+            tags = {"suite": self.suite, "kind": "mean", **record.name._asdict(), "series": series}
+            began = min(sibling.info.start_time for sibling in siblings)
+            parent = client.create_run(self.experiment, began, tags, str(record.name)).info.run_id
+        summary = {"verdict": verdict_of(records), "seeds": " ".join(map(str, sorted(r.seed for r in records)))}
+        summary |= {"metric": record.tags["metric"]} if "metric" in record.tags else {}
+        client.log_batch(parent, params=params, tags=[RunTag(name, value) for name, value in summary.items()])
+        client.log_inputs(parent, _inputs(result))
+        log_metrics(client, parent, [(name, 0, value) for name, value in mean_of(records).items()])
+        for child in [run, *(s.info.run_id for s in siblings if s.data.tags.get(PARENT) != parent)]:
+            client.set_tag(child, PARENT, parent)
+        client.set_terminated(parent)
+
+
+def log_metrics(client: MlflowClient, run: str, points: Iterable[tuple[str, int, float]]) -> None:
+    """Log (name, step, value) points, a thousand to a request."""
+    now = int(1000 * time.time())
+    client.log_batch(run, metrics=[Metric(_key(name), value, now, step) for name, step, value in points])
 
 
 def run_tables(store: Store) -> dict[str, str]:
     """For each experiment, the UI's page with its table of runs. The front page would open a view that has none."""
     query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-    found = MlflowClient(store.uri).search_experiments()
+    found = connect(store).search_experiments()
     return {item.name: f"#/experiments/{item.experiment_id}/runs?{query}" for item in found if item.name != "Default"}
+
+
+def _attempt(record: Record) -> str:
+    """Shared by all tries at one task, recipe and seed, so that a success clears the failure that it mends."""
+    return fingerprint(record.name, record.seed)
+
+
+def _points(result: Result) -> list[tuple[str, int, float]]:
+    points = [(name, 0, value) for name, value in result.record.metrics.items()]
+    if result.model:
+        report = read_report(result.model)
+        evidence = _flat(report.evidence, "evidence/")
+        points += [(name, 0, float(value)) for name, value in evidence if isinstance(value, int | float)]
+        points += [(f"curve/{name}", step, value) for name, curve in report.curves.items() for step, value in curve]
+    return points
+
+
+def _params(result: Result) -> list[Param]:
+    """What the suite gave, and over it every setting that the model records."""
+    settings = dict(result.params)
+    if result.model and (file := result.model / "model.json").exists():
+        stored = json.loads(file.read_text("utf-8"))
+        settings |= stored.get("settings", {}) | ({"encoder": stored["encoder"]} if stored.get("encoder") else {})
+    return [Param(*pair) for pair in {_key(name): str(value)[:6000] for name, value in _flat(settings)}.items()]
+
+
+def _inputs(result: Result) -> list[DatasetInput]:
+    return [
+        DatasetInput(
+            Dataset(
+                f"{result.record.name.dataset} {domain}"[:500],
+                data.digest[:32],
+                "local",
+                json.dumps({"uri": str(data.path)}),
+            ),
+            [InputTag("mlflow.data.context", role)],
+        )
+        for role, (domain, data) in result.inputs.items()
+    ]
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -91,5 +167,5 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, ob
 
 
 def _key(name: str) -> str:
-    """Class names end up in metric names, where MLflow allows few characters."""
-    return re.sub(r"[^\w\-. /]|\.\.|/(?=/|$)", "_", name)[:250]
+    """Class names end up in metric names, where MLflow allows few characters and nothing that looks like a path."""
+    return re.sub(r"[^\w\-. /]|\.\.|(?<=/)\.(?=/|$)|^[./]|/(?=/|$)", "_", name[:250])

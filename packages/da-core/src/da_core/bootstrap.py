@@ -2,11 +2,17 @@
 
 import numpy as np
 
+from da_core.data import Array
 from da_core.scores import Scores
 
 
 def gain_interval(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) -> tuple[float, float]:
-    """The 95% percentile interval of after − before. Each draw resamples whole groups, the same for both models."""
+    """The 95% percentile interval of after − before."""
+    return interval(gain_draws(before, after, draws, seed))
+
+
+def gain_draws(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) -> Array:
+    """after − before in each draw. A draw resamples whole groups, the same for both models and in every call."""
     if not np.array_equal(before.groups, after.groups):
         raise ValueError("a paired interval needs both models scored on the same samples")
     order = np.argsort(before.groups, kind="stable")
@@ -17,5 +23,9 @@ def gain_interval(before: Scores, after: Scores, draws: int = 1000, seed: int = 
         ends = np.cumsum(sizes[drawn])
         rows = order[np.arange(ends[-1]) + np.repeat(starts[drawn] - ends + sizes[drawn], sizes[drawn])]
         gains.append(after.resample(rows) - before.resample(rows))
+    return np.array(gains)
+
+
+def interval(gains: Array) -> tuple[float, float]:
     low, high = np.nanpercentile(gains, [2.5, 97.5])
     return float(low), float(high)

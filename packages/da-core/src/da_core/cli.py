@@ -30,6 +30,8 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
     except (InputError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     finally:
         notes.removeHandler(handler)
     if isinstance(result, int):

@@ -51,9 +51,9 @@ DEFAULTS = Options()
 
 
 class Method(Protocol):
-    """A method's verbs: in practice its `commands` module, registered under the entry point group `da_core.methods`.
+    """A method's verbs: a module or a class, registered under the entry point group `da_core.methods`.
 
-    Such a module imports heavy libraries inside its functions, so that `--help` is instant.
+    It imports heavy libraries inside its functions, so that `--help` is instant.
     """
 
     SOURCE_FREE: bool
@@ -63,7 +63,10 @@ class Method(Protocol):
         """Write the source-only model folder."""
 
     def adapt(self, start: AnyPath, /, target: AnyPath, out: AnyPath, *, options: Options = ...) -> Report:
-        """Write the adapted model folder, starting from source data or, if source-free, from a model."""
+        """Write the adapted model folder, starting from source data or, if source-free, from a model.
+
+        If it also takes the keyword `model`, the harness passes what `train` wrote with the same options.
+        """
 
     def predict(self, model: AnyPath, data: AnyPath, /, out: AnyPath, *, options: Options = ...) -> None:
         """Write predictions for unlabelled data."""

@@ -1,11 +1,13 @@
 """The one training loop: seeds, progress, curves, and checkpoints from which the same call resumes."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 import torch
 
@@ -37,7 +39,9 @@ class DivergedError(InputError):
 class Trainer:
     """Runs the stages of one job and gathers their curves.
 
-    `identity` must cover everything that decides the result, since checkpoints are found by it.
+    `identity` must cover everything that decides the result, since checkpoints are found by it. They lie in
+    `$DA_CHECKPOINTS`, or else in the cache. A stage's checkpoint goes when the stage ends; but in a `with` block, only
+    when the block ends well, so that a job that is stopped later need not train that stage again.
     """
 
     identity: str
@@ -45,6 +49,16 @@ class Trainer:
     device: torch.device
     checkpoint_seconds: float = 30
     curves: Curves = field(default_factory=dict)
+    _kept: list[Path] | None = field(default=None, init=False)
+
+    def __enter__(self) -> Self:
+        self._kept = []
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        kept, self._kept = self._kept or [], None
+        for file in [] if error else kept:
+            file.unlink(missing_ok=True)
 
     @classmethod
     def start(cls, options: Options, *inputs: object) -> "Trainer":
@@ -58,7 +72,8 @@ class Trainer:
         A resumed run equals an uninterrupted one if `state` lists all that `step` changes, and `step` draws its
         random numbers from torch's default generators.
         """
-        file = cache_dir("checkpoints") / f"{fingerprint(self.identity, str(self.device), stage, steps)}.pt"
+        folder = Path(os.environ.get("DA_CHECKPOINTS") or cache_dir("checkpoints"))
+        file = folder / f"{fingerprint(self.identity, str(self.device), stage, steps)}.pt"
         generators = _Generators(self.device)
         first, saved_at, every = 0, time.monotonic(), max(steps // CURVE_POINTS, 1)
         if file.exists():
@@ -70,12 +85,16 @@ class Trainer:
             values = step(index)
             if index % every == 0 or index == steps - 1:
                 self._record(stage, index, values)
-            if time.monotonic() - saved_at >= self.checkpoint_seconds:
+            ending = index == steps - 1 and self._kept is not None
+            if ending or time.monotonic() - saved_at >= self.checkpoint_seconds:
                 with staged(file) as scratch:
                     states = [part.state_dict() for part in [*state, generators]]
                     torch.save({"next": index + 1, "curves": self.curves, "state": states}, scratch)
                 saved_at = time.monotonic()
-        file.unlink(missing_ok=True)
+        if self._kept is None:
+            file.unlink(missing_ok=True)
+        else:
+            self._kept.append(file)
 
     def _record(self, stage: str, index: int, values: Mapping[str, torch.Tensor | float]) -> None:
         for name, value in values.items():

@@ -1,0 +1,51 @@
+"""The files of a run: its log, its report and figures, and its model."""
+
+import base64
+import html
+import json
+import platform
+import re
+import shutil
+from pathlib import Path
+
+import yaml
+
+from da_bench.records import Result
+from da_bench.stored import DRAWS
+
+# All that a model needs to predict. Its other files may show images, or list them.
+ESSENTIAL = ("model.json", "weights.safetensors")
+REPORTS = ("report.html", "report.json")
+
+
+def gather(folder: Path, result: Result, with_pictures: bool) -> None:
+    if result.log:
+        (folder / "log.txt").write_text(result.log, "utf-8")
+    if result.record.draws:
+        (folder / DRAWS).write_text(json.dumps(result.record.draws), "utf-8")
+    if not (model := result.model):
+        return
+    shutil.copy(model / "report.json", folder)
+    if with_pictures and (page := model / "report.html").exists():
+        shutil.copy(page, folder)
+        _figures(page.read_text("utf-8"), folder / "figures")
+
+    def left_out(_: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in REPORTS or not (with_pictures or name in ESSENTIAL)]
+
+    shutil.copytree(model, folder / "model" / "data", ignore=left_out)
+    # No list of requirements: MLflow would fetch them by name, and PyPI has strangers' packages of those names.
+    flavour = {"loader_module": "da_bench.pyfunc", "data": "data", "python_version": platform.python_version()}
+    description = {"flavors": {"python_function": flavour}, "metadata": {"method": result.record.name.method}}
+    (folder / "model" / "MLmodel").write_text(yaml.safe_dump(description), "utf-8")
+
+
+def _figures(page: str, folder: Path) -> None:
+    """The report's pictures as files, named after their headings, for the UI to show and to compare."""
+    title, count = "", 0
+    for heading, picture in re.findall(r"<h2[^>]*>(.*?)</h2>|src=\"data:image/png;base64,([^\"]+)", page):
+        title = re.sub(r"\W+", "-", html.unescape(heading).lower()).strip("-")[:50] or title
+        if picture:
+            folder.mkdir(exist_ok=True)
+            count += 1
+            (folder / f"{count}-{title}.png").write_bytes(base64.b64decode(picture))

@@ -1,0 +1,93 @@
+"""Running steps on a Ray cluster. Only the calls travel: the nodes read and write files that they share."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from da_core import InputError
+
+from da_bench.identity import code_version
+from da_bench.steps import Execute
+from da_bench.suite import Needs
+from da_bench.worker import Call, WorkerError, in_worker
+
+# How often a step is started again after its node or its Ray worker was lost.
+RETRIES = 3
+
+
+@contextmanager
+def on_cluster(address: str, needs: Sequence[Needs]) -> Iterator[Execute]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError as error:
+        raise InputError("--ray-address needs Ray. Install da-bench with its extra `ray`.") from error
+
+    own_address = _own_address(address)
+    if own_address == "127.0.0.1":  # or Ray would look for an outward address in its place
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, _node_ip_address=own_address)
+    remote = ray.remote(max_retries=RETRIES)(_on_node)
+
+    def execute(call: Call, stop: threading.Event) -> dict[str, Any]:
+        cpus = call.needs.cpus or 1
+        call = replace(call, needs=call.needs.model_copy(update={"cpus": cpus}))
+        reserved = remote.options(num_cpus=cpus, num_gpus=call.needs.gpus)
+        pending = reserved.remote(call, Path.cwd(), code_version(call.package))
+        while not ray.wait([pending], timeout=0.5)[0]:
+            if stop.is_set():
+                ray.cancel(pending, force=True)
+                raise WorkerError("Interrupted.")
+        try:
+            answer = ray.get(pending)
+        except ray.exceptions.RayError as error:
+            raise WorkerError(f"{error}\nRay could not finish the step ({type(error).__name__}).") from error
+        if isinstance(answer, str):
+            raise WorkerError(answer)
+        return answer
+
+    try:
+        _require_room([node["Resources"] for node in ray.nodes() if node["Alive"]], needs)
+        yield execute
+    finally:
+        ray.shutdown()
+
+
+def _own_address(cluster: str) -> str:
+    """This machine's address on the way to the cluster. Also a quick refusal, where Ray would keep on trying."""
+    try:
+        place = urlsplit(f"//{cluster}")
+        if not (place.hostname and place.port):
+            raise ValueError("it is not HOST:PORT")
+        with socket.create_connection((place.hostname, place.port), timeout=10) as connection:
+            return connection.getsockname()[0]
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {cluster} ({error}). Give the head's HOST:PORT.") from error
+
+
+def _require_room(nodes: Sequence[Mapping[str, float]], needs: Sequence[Needs]) -> None:
+    """Ray would wait for ever for a node that is large enough."""
+    for need in needs:
+        if not any(node.get("CPU", 0) >= (need.cpus or 1) and node.get("GPU", 0) >= need.gpus for node in nodes):
+            raise InputError(f"No node has {need.cpus or 1} CPUs and {need.gpus:g} GPUs. Add one, or lower `needs`.")
+
+
+def _on_node(call: Call, folder: Path, code: str) -> dict[str, Any] | str:
+    """The answer, or else the log of the failure."""
+    if not call.folder.is_dir():
+        return f"The node {socket.gethostname()} does not see {call.folder}. Put --results on a shared disk."
+    if code_version(call.package) != code:
+        return f"The node {socket.gethostname()} has other code than this machine. Install the same version on all."
+    if folder.is_dir():
+        os.chdir(folder)
+    try:
+        return in_worker(call)
+    except WorkerError as error:
+        return str(error)

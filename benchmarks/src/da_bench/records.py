@@ -1,0 +1,70 @@
+"""The result of a run, and the mean of several."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from da_core.bootstrap import interval
+
+from da_bench.tasks import Input
+
+AVERAGED = ("source_only", "adapted", "supervised", "gain", "wall_seconds", "peak_memory_mb")
+
+
+class Name(NamedTuple):
+    """What the seeds of a run have in common. The fields are the names of its tags."""
+
+    dataset: str
+    task: str
+    method: str
+    recipe: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset} {self.task} · {self.method} {self.recipe}"
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run as the store holds it. `draws` are the gains in each bootstrap draw, which are alike for all seeds."""
+
+    name: Name
+    seed: int
+    tags: Mapping[str, str]
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    draws: Sequence[float] = ()
+
+    @property
+    def failure(self) -> str | None:
+        return self.tags.get("failure")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run that has just ended, with all that there is to log. One that failed has no `model`."""
+
+    record: Record
+    log: str
+    started: float
+    params: Mapping[str, Any]
+    inputs: Mapping[str, tuple[str, Input]] = field(default_factory=dict)
+    model: Path | None = None
+
+
+def mean_of(records: Sequence[Record]) -> dict[str, float]:
+    """The mean of each metric that all have. Its interval comes from the mean gain in each bootstrap draw."""
+    shared = [name for name in AVERAGED if all(name in record.metrics for record in records)]
+    means = {name: float(np.mean([record.metrics[name] for record in records])) for name in shared}
+    if len(records) == 1:
+        return means | {name: value for name, value in records[0].metrics.items() if name.startswith("gain_")}
+    if "gain" in means:
+        means["gain_sd"] = float(np.std([record.metrics["gain"] for record in records], ddof=1))
+    if all(record.draws for record in records):
+        means["gain_low"], means["gain_high"] = interval(np.mean([record.draws for record in records], axis=0))
+    return means
+
+
+def verdict_of(records: Sequence[Record]) -> str:
+    adapted = sum(record.tags.get("verdict") == "adapted" for record in records)
+    return {0: "unchanged", len(records): "adapted"}.get(adapted, f"adapted in {adapted} of {len(records)}")
