@@ -36,6 +36,7 @@ def blobs(tmp_path):
 
 def test_each_run_is_logged_and_a_failure_stops_no_other(blobs, tmp_path, monkeypatch, capsys):
     from mlflow import MlflowClient
+    from mlflow.artifacts import load_dict
     from mlflow.pyfunc import load_model
     from mlflow.telemetry import get_telemetry_client
 
@@ -68,7 +69,10 @@ def test_each_run_is_logged_and_a_failure_stops_no_other(blobs, tmp_path, monkey
     assert metrics["gain"] == pytest.approx(metrics["adapted"] - metrics["source_only"])
     assert metrics["supervised"] > 95
     assert min(metrics["wall_seconds"], metrics["peak_memory_mb"]) > 0
-    assert len(client.get_metric_history(run.info.run_id, "curve/adapter/mmd2")) == 60
+    curve = load_dict(f"{run.info.artifact_uri}/report.json")["curves"]["adapter/mmd2"]
+    history = client.get_metric_history(run.info.run_id, "curve/adapter/mmd2")
+    assert sorted([point.step, point.value] for point in history) == curve
+    assert curve[-1][0] == 59
     listed = {file.path for file in client.list_artifacts(run.info.run_id)}
     assert listed >= {"report.html", "report.json", "figures", "model"}
     assert client.list_artifacts(run.info.run_id, "figures")[-1].path.endswith("-training.png")

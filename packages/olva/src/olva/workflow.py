@@ -51,7 +51,7 @@ def adapt(source: AnyPath, target: AnyPath, out: AnyPath, start: AnyPath | None,
     given = Model.load(start, pick_device(options.device)) if start else None
     inputs = (data.inputs.items, data.labels, scans.items, start and Path(start, "weights.safetensors"))
     trainer = Trainer.start(options, recipe, *inputs)
-    with _untrained(data, recipe, trainer.device) as (model, home):
+    with trainer, _untrained(data, recipe, trainer.device) as (model, home):
         _check(scans, model)
         if given and (differing := _difference(given, model)):
             raise InputError(f"{start}: differs in {differing}. Use the source and settings of train, or no --model.")
