@@ -28,6 +28,7 @@ def labels_of(path):
         "\ufeff Image ID ;GRADE\r\n000123;2,0\r\n\r\n;\r\n1e5;0\r\né b;10\r\nungraded;\r\n",
         "Grades, May 2026\n\nid\tlabel\n000123\t2.0\n1e5.jpg\t0\ne\u0301 b\t10\nungraded\tNA\n",
         'file, label, note\nimages\\000123.jpg, 2, "a, b"\n./images/1e5.JPG, 0,\né b.png, 10\n000123, 2\n',
+        "file,label\n000123,2e+00\n1e5,0E+0\né b,1.0e+01\nungraded,#VALUE!\n",
         "000123.jpg,2.00E+00\n1e5.JPG,０\né b.png,10",
         "images/000123.jpg 2\nimages/1e5.JPG 0\nimages/é b.png 10\n",
     ],
@@ -44,8 +45,10 @@ def test_a_table_of_nothing_but_numbers_can_still_name_images(folder):
 
 
 def test_a_workbook_with_patients(folder):
-    table = {"image": ["000123", "1e5", "é b"], "grade": [2.0, 0.0, 10.0], "Patient": [7, 7, 8]}
-    pd.DataFrame(table).to_excel(folder / "labels.xlsx", index=False)
+    table = {"image": ["000123", "1e5", "é b", "ungraded"], "grade": [2.0, 0.0, 10.0, "#N/A"], "Patient": [7, 7, 8, 9]}
+    with pd.ExcelWriter(folder / "labels.xlsx") as book:
+        pd.DataFrame(["Graded in May"]).to_excel(book, sheet_name="About")
+        pd.DataFrame(table).to_excel(book, sheet_name="Grades", index=False)
     assert labels_of(folder) == CLEAN
     assert list(read_labelled(folder).groups) == ["7", "7", "8"]
 

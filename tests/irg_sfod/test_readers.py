@@ -6,7 +6,7 @@ import pytest
 from da_core import InputError
 from da_core.images import open_image
 from irg_sfod.boxes import Detections
-from irg_sfod.predictions import write_table
+from irg_sfod.predictions import read_table, write_table
 from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
 from irg_sfod.readers.records import upright_size
 from PIL import ExifTags, Image
@@ -205,3 +205,13 @@ def test_score_matches_images_from_any_folder_and_classes_by_name(prefix, tmp_pa
     write_table(tmp_path / "found.csv", ids[1:], [found], ["no", "cat"])
     with pytest.raises(InputError, match="names none of the labelled images"):
         irg_sfod.score(tmp_path / "found.csv", tmp_path / "voc")
+
+
+def test_detections_that_a_spreadsheet_saved_and_names_with_odd_spaces(tmp_path):
+    text(voc(tmp_path) / "Annotations/b.xml", xml(("red\xa0 fox", 1, 1, 9, 9)))
+    data = labelled_images(tmp_path, TESTING)
+    assert data.classes == ("cat", "no", "red fox")
+    saved = "Run 3\r\n\r\nLabel;ID;note;Score;x0;y0;x1;y1;\r\ncat;b.png;ok;0,5;1,25;2;3;4;\r\n"
+    (first, second), classes = read_table(text(tmp_path / "found.csv", saved), data.inputs)
+    assert (len(first), classes, second.scores.tolist()) == (0, ["cat"], [0.5])
+    assert second.corners.tolist() == [[1.25, 2, 3, 4]]

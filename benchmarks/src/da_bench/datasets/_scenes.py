@@ -84,7 +84,8 @@ def artwork(folder: Path, split: str) -> list[Record]:
 
 
 def _listed(folder: Path, listing: str) -> list[Record]:
-    found = find(folder, listing)
+    if not lines_of(found := find(folder, listing)):
+        raise InputError(f"{found}: is empty. {cure(folder)}")
     return voc.records(found.parents[2], (found.stem,))
 
 

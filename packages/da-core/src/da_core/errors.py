@@ -26,4 +26,5 @@ def reading(path: Path, kind: str, cure: str = "Save or copy it again.") -> Iter
         raise InputError(f"{path}: does not fit in the memory available. Split or shrink it.") from error
     except Exception as error:
         detail = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+        detail = f"it lacks {detail}" if isinstance(error, KeyError) else detail
         raise InputError(f"{path}: cannot be read as {kind} ({detail}). {cure}") from error

@@ -56,7 +56,7 @@ def read_entries(path: Path, suffixes: tuple[str, ...], *, labelled: bool) -> li
         return has_label and tables.column(row, tables.ID_COLUMNS) is not None
 
     if path.suffix.lower() == ".xlsx":
-        rows = tables.sheet_rows(path)
+        rows = tables.sheet_rows(path, is_header)
     elif delimiter := tables.delimiter_of(path, is_header) or tables.delimiter_of(path, lambda row: len(row) == 2):
         rows = list(tables.text_rows(path, delimiter))
     else:

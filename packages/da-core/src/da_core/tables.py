@@ -19,7 +19,9 @@ ID_COLUMNS = (
 LABEL_COLUMNS = ("label", "labels", "y", "class", "grade", "diagnosis", "level", "category", "target")
 GROUP_COLUMNS = ("group", "patient", "patient_id", "case_id", "case", "subject", "subject_id", "slide_id", "slide")
 # What spreadsheets, R and databases write for "no value". `None` is left out: it is a common grade.
-MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null"})
+MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?"}
+)
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -30,13 +32,14 @@ def text_rows(path: Path, delimiter: str) -> Iterator[list[str]]:
             yield [plain(cell.strip()) for cell in row]
 
 
-def sheet_rows(path: Path) -> list[list[str]]:
-    """The cells of a workbook's first sheet, as text."""
+def sheet_rows(path: Path, fits: Callable[[list[str]], bool]) -> list[list[str]]:
+    """The cells, as text, of a workbook's first sheet with a row that `fits`, or else of its first sheet."""
     import pandas as pd
 
     with reading(path, "an Excel workbook"):
-        sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
-    return [[cell.strip() for cell in row] for row in sheet.to_numpy().tolist()]
+        book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
+    sheets = [[[cell.strip() for cell in row] for row in sheet.fillna("").to_numpy()] for sheet in book.values()]
+    return next((rows for rows in sheets if any(map(fits, rows))), sheets[0])
 
 
 def delimiter_of(path: Path, fits: Callable[[list[str]], bool]) -> str | None:
@@ -66,7 +69,8 @@ def label_column(header: Sequence[str], path: Path) -> int | None:
 def class_name(value: object) -> str:
     """A label as text. Spreadsheets and NumPy write grade 2 as `2.0` or `2.00e+00`, which must stay the same class."""
     text = unicodedata.normalize("NFKC", as_text(value)).strip()
-    if re.fullmatch(r"-?\d+[.,]\d+([eE][+-]\d\d?)?", text) and (number := float(text.replace(",", "."))).is_integer():
+    spelt_long = re.fullmatch(r"-?\d+([.,]\d+|([.,]\d+)?[eE][+-]\d\d?)", text)
+    if spelt_long and (number := float(text.replace(",", "."))).is_integer():
         return str(int(number))
     return text
 

@@ -53,24 +53,35 @@ def read_table(file: Path, images: Unlabelled[list[Path]]) -> tuple[list[Detecti
     classes: dict[str, int] = {}
     claims: dict[int, str] = {}
     values: list[list[list[float]]] = [[] for _ in ids]
-    rows = filter(any, tables.text_rows(file, ","))
     with reading(file, "detections", f"Give the CSV file of `irg-sfod predict`, with the columns {','.join(HEADER)}."):
-        if next(rows) != HEADER:
-            raise ValueError("it has other columns")
-        for name, label, *numbers in rows:
+        for name, label, *numbers in _columns(file):
             fits = [whole[end] for end in _ends(name) if end in whole][:1] or list(ends.get(name, ()))
             fits = [index for index in fits if not in_other_splits(name, images.items[index])]
             if len(fits) > 1 or any(claims.setdefault(index, name) != name for index in fits):
                 raise InputError(f"{file}: cannot tell which image {name} is. Predict on the labelled folder itself.")
             position = classes.setdefault(label, len(classes))
             for index in fits:
-                values[index].append([position, *map(float, numbers)])
+                values[index].append([position, *(float(number.replace(",", ".")) for number in numbers)])
         arrays = [np.array(image).reshape(len(image), 6) for image in values]
         if not all(np.isfinite(array).all() for array in arrays):
             raise ValueError("a score or a corner is not a number")
     if classes and not any(values):
         raise InputError(f"{file}: names none of the labelled images, such as {ids[0]}. Predict on those.")
     return [Detections(array[:, 2:], array[:, 0].astype(int), array[:, 1]) for array in arrays], list(classes)
+
+
+def _columns(file: Path) -> Iterator[list[str]]:
+    """Each row's cells in the order of `HEADER`, also after a spreadsheet has saved the file."""
+
+    def is_header(row: list[str]) -> bool:
+        return set(HEADER) <= set(map(tables.heading, row))
+
+    if not (delimiter := tables.delimiter_of(file, is_header)):
+        raise ValueError("it has other columns")
+    rows = filter(any, tables.text_rows(file, delimiter))
+    header = list(map(tables.heading, next(filter(is_header, rows))))
+    positions = [header.index(name) for name in HEADER]
+    return ([row[position] for position in positions] for row in rows)
 
 
 def _ends(name: str) -> list[str]:

@@ -12,7 +12,7 @@ from da_core.data import Unlabelled
 from da_core.errors import reading
 
 from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered
+from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, plain_name
 from irg_sfod.readers.splits import in_other_splits
 
 KIND, CURE = "COCO JSON", "It needs `images`, `categories` and, for boxes, `annotations`."
@@ -41,7 +41,7 @@ def catalogue(file: Path) -> Catalogue:
         content = json.loads(file.read_bytes())
         root, paths = _images(file, content)
         images = Unlabelled(file, [path.relative_to(root).as_posix() for path in paths.values()], list(paths.values()))
-        names = {str(entry["name"]).strip(): entry["id"] for entry in content["categories"]}
+        names = {plain_name(entry["name"]): entry["id"] for entry in content["categories"]}
         return Catalogue(images, [entry["id"] for entry in content["images"]], names)
 
 
@@ -49,7 +49,7 @@ def read(file: Path) -> LabelledImages:
     with reading(file, KIND, CURE):
         content = json.loads(file.read_bytes())
         root, paths = _images(file, content)
-        names = {key: str(entry["name"]).strip() for key, entry in _by_id(file, content, "categories").items()}
+        names = {key: plain_name(entry["name"]) for key, entry in _by_id(file, content, "categories").items()}
         boxes: dict[str, list[Box]] = {key: [] for key in paths}
         for entry in content["annotations"]:
             image, category = str(entry["image_id"]), str(entry["category_id"])

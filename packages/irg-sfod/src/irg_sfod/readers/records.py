@@ -12,6 +12,7 @@ from da_core.data import Array, Labelled, Unlabelled
 from da_core.errors import reading
 from da_core.folders import files_by_ending, path_key, unlabelled_files
 from da_core.images import IMAGE_SUFFIXES, require_one_scale, undecoded
+from da_core.tables import as_text
 from PIL import ExifTags
 
 from irg_sfod.boxes import LabelledImages, Objects, areas, check_spelling
@@ -58,6 +59,11 @@ def lines_of(file: Path) -> list[str]:
     """The lines that are not blank, stripped."""
     with reading(file, "UTF-8 text", "Save it as UTF-8."):
         return [text for line in file.read_text("utf-8-sig").splitlines() if (text := line.strip())]
+
+
+def plain_name(value: object) -> str:
+    """A class name with single, ordinary spaces."""
+    return " ".join(as_text(value).split())
 
 
 def images_below(folder: Path) -> list[Path]:

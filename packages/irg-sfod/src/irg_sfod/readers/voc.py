@@ -8,7 +8,7 @@ from da_core.errors import reading
 from da_core.folders import find_files, path_key
 
 from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of
+from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of, plain_name
 from irg_sfod.readers.splits import chosen, splits_among
 
 
@@ -59,7 +59,7 @@ def _box(element: ET.Element) -> Box:
     # VOC counts pixels from 1 and includes both ends. A box drawn as a line or a point must stay without area.
     left, top = (min(a, b) - (a != b) for a, b in ((x0, x1), (y0, y1)))
     difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
-    return Box(element.findtext("name", "").strip(), (left, top, max(x0, x1), max(y0, y1)), difficult)
+    return Box(plain_name(element.findtext("name")), (left, top, max(x0, x1), max(y0, y1)), difficult)
 
 
 def _number(element: ET.Element, path: str, default: str = "") -> float:

@@ -14,11 +14,11 @@ from da_core.folders import find_files
 from da_core.images import IMAGE_SUFFIXES
 
 from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, images_below, lines_of, upright_size
+from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, images_below, lines_of, plain_name, upright_size
 from irg_sfod.readers.splits import chosen, splits_among
 
 DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
-NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
+NAME_LISTS = ("classes.txt", "classes.TXT", "obj.names", "classes.names")
 
 
 def description_in(folder: Path) -> Path | None:
@@ -130,4 +130,4 @@ def _box(row: Sequence[str], file: Path, names: Mapping[int, str], size: tuple[i
     points = np.reshape(values, (-1, 2)) * size
     if len(points) == 2:
         points = np.array([points[0] - points[1] / 2, points[0] + points[1] / 2])
-    return Box(names[int(label)], [*points.min(0), *points.max(0)])
+    return Box(plain_name(names[int(label)]), [*points.min(0), *points.max(0)])
