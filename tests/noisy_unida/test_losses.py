@@ -1,11 +1,11 @@
 """Each loss against a plain transcription of its equation, and each step against what it may update."""
 
 import copy
-import math
 
 import numpy as np
 import pytest
 import torch
+from da_bench.speed.plain import noisy_unida as plain
 from hypothesis import given
 from hypothesis import strategies as st
 from noisy_unida import losses
@@ -23,32 +23,26 @@ def test_each_loss_follows_its_equation(seed, classes, sharpness):
     y, log_p = random.integers(classes, size=36), torch.tensor(np.log([p1, p2]))
     delta, m = boundary(Divergence(), classes)
 
-    each = [
-        -math.log(a[k]) - math.log(b[k]) + 0.1 * (entropy(a, b) + entropy(b, a))
-        for a, b, k in zip(p1, p2, y, strict=True)
-    ]
-    for rate, kept in ((0.2, 28), (0.45, 19), (0, 36)):
-        assert losses.small_loss(log_p, torch.tensor(y), rate, 0.1) == pytest.approx(np.mean(sorted(each)[:kept]))
+    for rate in (0.2, 0.45, 0):
+        expected = plain.source_loss(*log_p, torch.tensor(y), rate)
+        torch.testing.assert_close(losses.small_loss(log_p, torch.tensor(y), rate, 0.1), expected)
+    np.testing.assert_allclose(losses.symmetric_kl(log_p), entropy(p1, p2, axis=1) + entropy(p2, p1, axis=1))
 
-    c = -(p1 * np.log(p2)).sum(1) - (p2 * np.log(p1)).sum(1)
+    c = plain.divergence(*log_p)
     np.testing.assert_allclose(divergence := losses.cross_divergence(log_p), c)
-    near = [min(max(abs(value - delta), m), 2) for value in c if value < 2 * delta]
-    assert losses.divergence_separation(divergence, delta, m) == pytest.approx(-np.mean(near or [0]))
-    assert losses.capped_divergence(divergence, delta) == pytest.approx(np.minimum(c, 2 * delta).mean())
-    assert losses.capped_divergence(divergence, delta, torch.arange(36) < 5) == pytest.approx(
-        np.minimum(c[:5], 2 * delta).mean()
-    )
+    apart = losses.divergence_separation(divergence, delta, m) + losses.entropy_separation(log_p, delta, m)
+    torch.testing.assert_close(apart, plain.separation(*log_p, delta, m))
+    assert losses.capped_divergence(divergence, delta) == pytest.approx(np.minimum(c.numpy(), 2 * delta).mean())
 
-    e = [-np.sum(p * np.log(p + 1e-5)) for p in (p1 + p2) / 2]
-    assert losses.entropy_separation(log_p, delta, m) == pytest.approx(
-        -np.mean([max(abs(v - delta / 2), m / 2) for v in e])
-    )
+    logits, weights = log_p.clone().requires_grad_(), torch.tensor(random.random(36))
+    (weights @ plain.divergence(*logits.log_softmax(2)).clamp(max=2 * delta)).backward()
+    torch.testing.assert_close(losses.capped_divergence_gradient(log_p, delta, weights), logits.grad)
 
 
 def test_empty_selections_give_zero_and_no_gradient():
     logits = torch.tensor([[[200.0, 0]], [[0, 200.0]]], requires_grad=True)
     divergence = losses.cross_divergence(log_p := logits.log_softmax(2))
-    total = losses.divergence_separation(divergence, 1, 0.5) + losses.capped_divergence(divergence, 1, divergence < 0)
+    total = losses.divergence_separation(divergence, 1, 0.5)
     (total := total + losses.small_loss(log_p, torch.tensor([0]), 0.5, 0.1)).backward()
     assert total == 0
     assert not logits.grad.any()
@@ -63,9 +57,10 @@ def test_the_heads_are_cosines_at_a_temperature_of_a_twentieth():
     assert not torch.allclose(*heads.weight)
 
 
-def test_the_heads_raise_the_divergence_and_the_features_lower_it():
+@pytest.mark.parametrize("hidden", [None, 6])
+def test_the_heads_raise_the_divergence_and_the_features_lower_it(hidden):
     torch.manual_seed(0)
-    network = TwoHeads(RowFeatures(torch.zeros(6), torch.eye(6), None), 3)
+    network = TwoHeads(RowFeatures(torch.zeros(6), torch.eye(6), hidden), 3)
     # A high threshold keeps every sample below the cap, and a rate near 1 leaves no source loss.
     updates = Updates(network, Divergence(threshold=50), noise_rate=0.99)
     x, y, t = torch.randn(20, 6), torch.randint(3, (20,)), torch.randn(20, 6)
@@ -80,5 +75,7 @@ def test_the_heads_raise_the_divergence_and_the_features_lower_it():
         ]
         return (after - before).sign().item(), still
 
-    assert change(lambda: updates.maximise(x, y, t)) == (1, [True, False])
-    assert change(lambda: updates.minimise(t, torch.ones(20, dtype=bool))) == (-1, [False, True])
+    updates.of_features.rate = updates.of_heads.rate = 1e-3
+    source, target = network.features.traced(x), network.features.traced(t)
+    assert change(lambda: updates.maximise(source.features, y, target.features)) == (1, [True, False])
+    assert change(lambda: updates.minimise(target, torch.full([20], 0.05 / 20))) == (-1, [False, True])

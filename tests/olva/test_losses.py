@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from da_bench.speed.plain import olva as plain
 from hypothesis import given
 from hypothesis import strategies as st
 from olva import losses
@@ -22,8 +23,7 @@ def seeded():
 
 def test_segmentation_losses_are_the_papers_sums_at_its_resolution():
     maps, y = torch.rand(3, 4, 256, 256).double(), (torch.rand(3, 4, 256, 256) > 0.999).double()
-    squares = sum(((y[i] - maps[i]) ** 2).sum() for i in range(3)) / 3
-    dice = sum(1 - (2 * (y[:, c] * maps[:, c]).sum() + 1) / (y[:, c].sum() + maps[:, c].sum() + 1) for c in range(4))
+    squares, dice = plain.segmentation_losses(maps, y)
     torch.testing.assert_close(losses.squared_error(maps, y), squares)
     torch.testing.assert_close(losses.dice_loss(maps, y), dice)
 

@@ -12,7 +12,7 @@ from da_bench.memory import PeakMemory
 
 Work = Callable[[], Any]
 OURS, LIMIT = "ours", "limit"
-LEAST_ROUNDS, MOST_ROUNDS, SECONDS = 2, 9, 6
+LEAST_ROUNDS, MOST_ROUNDS, SECONDS = 1, 9, 12
 
 
 def close(tolerance: float) -> Callable[[Any, Any], bool]:

@@ -1,7 +1,9 @@
 """Pretrained timm networks, by name or from a local folder."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,18 @@ def normalised(network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
     config: Any = network.pretrained_cfg
     mean, std = (255 * torch.tensor(config[key], device=pixels.device) for key in ("mean", "std"))
     return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+@contextmanager
+def one_thread_each(workers: int | None = None) -> Iterator[ThreadPoolExecutor]:
+    """torch's threads as workers with a batch each, so that they do not wait for each other after every layer."""
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers or threads, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def _config(name: str) -> PretrainedCfg:

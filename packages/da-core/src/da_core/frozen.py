@@ -1,12 +1,15 @@
 """Images to embeddings through a frozen encoder, with a cache keyed by the contents of each file."""
 
+import copy
 import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +21,9 @@ from da_core.images import square_image
 from da_core.method import Options
 from da_core.progress import progress
 from da_core.settings import Settings, merged
+
+if TYPE_CHECKING:
+    import torch
 
 # Part of every cache key: raise it when decoding or cropping changes.
 PREPROCESSING = 1
@@ -73,26 +79,40 @@ class Encoder(Settings):
             return np.stack([np.frombuffer(row[0], np.float32) for row in map(stored, digests) if row])
 
     def _forward(self, files: list[Path], device_name: str) -> Iterator[Array]:
+        """The rows of one block of files after another."""
         import torch
 
         from da_core.devices import autocast, pick_device
-        from da_core.encoders import load_backbone, normalised
+        from da_core.encoders import normalised, one_thread_each
 
         device = pick_device(device_name)
-        network = load_backbone(self.name, self.size).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        on_cpu, read = device.type == "cpu", partial(square_image, size=self.size)
+        network = _network(self) if on_cpu else copy.deepcopy(_network(self)).to(device)
         # On a CPU small batches stay in cache, and run up to twice as fast.
-        batch, block = (4, 64) if device.type == "cpu" else (128, 512)
-        read = partial(square_image, size=self.size)
-        with ThreadPoolExecutor() as pool:
-            ahead = pool.map(read, files[:block])
-            for start in progress(range(0, len(files), block), f"Embedding {len(files)} images"):
-                pixels, ahead = (
-                    torch.from_numpy(np.stack(list(ahead))),
-                    pool.map(read, files[start + block : start + 2 * block]),
-                )
-                with torch.inference_mode(), autocast(device):
-                    rows = torch.cat([network(normalised(network, part.to(device))) for part in pixels.split(batch)])
-                yield rows.float().numpy(force=True)
+        batch, block = (4, 64) if on_cpu else (128, 512)
+
+        def rows(part: list[Path]) -> Array:
+            pixels = torch.from_numpy(np.stack(list(map(read, part) if on_cpu else readers.map(read, part))))
+            with torch.inference_mode(), autocast(device):
+                return network(normalised(network, pixels.to(device))).float().numpy(force=True).copy()
+
+        # Beside an accelerator, one worker decodes while the other waits for its answer.
+        with ThreadPoolExecutor() as readers, one_thread_each(None if on_cpu else 2) as workers:
+            starts = range(0, len(files), batch)
+            found = workers.map(rows, [files[start : start + batch] for start in starts])
+            batches = iter(progress(found, f"Embedding {len(files)} images", len(starts)))
+            while ready := list(islice(batches, block // batch)):
+                yield np.concatenate(ready)
+
+
+@lru_cache(maxsize=1)
+def _network(encoder: Encoder) -> "torch.nn.Module":
+    """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
+    import torch
+
+    from da_core.encoders import load_backbone
+
+    return load_backbone(encoder.name, encoder.size).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def with_encoder(options: Options, name: str | None) -> Options:

@@ -3,19 +3,18 @@
 `log_p` is 2 × N × C: the log-probabilities of both heads. δ is `threshold` and m is `margin`.
 """
 
-import torch
 from torch import Tensor
+from torch.nn.functional import nll_loss
 
 
 def cross_entropy(log_p: Tensor, labels: Tensor) -> Tensor:
     """−log p₁[y] − log p₂[y], for each sample."""
-    return -log_p[:, torch.arange(len(labels), device=labels.device), labels].sum(0)
+    return nll_loss(log_p.sum(0), labels, reduction="none")
 
 
 def symmetric_kl(log_p: Tensor) -> Tensor:
     """KL(p₁‖p₂) + KL(p₂‖p₁), for each sample."""
-    p = log_p.exp()
-    return ((p[0] - p[1]) * (log_p[0] - log_p[1])).sum(1)
+    return (log_p.exp() * (log_p - log_p.flip(0))).sum((0, 2))
 
 
 def small_loss(log_p: Tensor, labels: Tensor, noise_rate: float, agreement_weight: float) -> Tensor:
@@ -42,10 +41,18 @@ def entropy_separation(log_p: Tensor, threshold: float, margin: float) -> Tensor
     return -(entropy - threshold / 2).abs().clamp(min=margin / 2).mean()
 
 
-def capped_divergence(divergence: Tensor, threshold: float, chosen: Tensor | None = None) -> Tensor:
-    """The mean of min(c, 2δ), over all samples or the chosen ones."""
-    capped = divergence.clamp(max=2 * threshold)
-    return capped.mean() if chosen is None else _mean_where(capped, chosen)
+def capped_divergence(divergence: Tensor, threshold: float) -> Tensor:
+    """The mean of min(c, 2δ)."""
+    return divergence.clamp(max=2 * threshold).mean()
+
+
+def capped_divergence_gradient(log_p: Tensor, threshold: float, weights: Tensor) -> Tensor:
+    """The gradient of Σ weights·min(c, 2δ) in the logits. Below the cap, ∂c/∂z₁ = p₁·(1 − H(p₁, p₂) − log p₂) − p₂."""
+    p = log_p.exp()
+    terms = p * log_p.flip(0)
+    minus_h = terms.sum(2, keepdim=True)
+    gradient = (p - p.flip(0)).sub_(terms).addcmul_(p, minus_h)
+    return gradient.mul_(weights[:, None] * (minus_h.sum(0) >= -2 * threshold))
 
 
 def _mean_where(values: Tensor, chosen: Tensor) -> Tensor:

@@ -71,7 +71,9 @@ def prepared(model: Model, x: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
 
 def _both_domains(model: Model, source: Slices, target: Slices, count: int) -> tuple[Tensor, Tensor]:
     """Source slices, then as many target slices, drawn independently; and the source's masks."""
-    (home, masks), (away, _) = (prepared(model, *domain.take(domain.draw(count))) for domain in (source, target))
+    home, masks = prepared(model, *source.take(source.draw(count)))
+    x, background = (part.to(model.device) for part in target.take(target.draw(count)))
+    away, _ = augmented(x, background, 1, model.recipe.augmentation)
     return torch.cat([home, away]), masks
 
 

@@ -1,5 +1,6 @@
 """The segmenters. Each takes three neighbouring slices, n × 3 × size × size, and answers for the middle one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ from olva.losses import cross_entropy_and_dice, dice_loss, squared_error
 from olva.recipes import Network
 
 SLOPE = 0.3
+PIECE_PIXELS = 2**18
 _PAPER_WIDTHS = (32, 32, 64, 64, 64)
 
 
@@ -76,12 +78,13 @@ class Vae(Segmenter):
         self.encoder = nn.Sequential(*(_halving(*widths) for widths in pairwise((3, *_PAPER_WIDTHS))))
         self.latent = Latent(64 * (size // 32) ** 2, latent, dropout=0.3)
         self.decoder = Decoder(latent, size, structures)
+        self.piece = max(PIECE_PIXELS // size**2, 1)
 
     def features(self, x: Tensor) -> Tensor:
-        return self.encoder(standardised(x))
+        return _in_pieces(lambda part: self.encoder(standardised(part)), x, self.piece)
 
     def decode(self, z: Tensor, code: Code) -> Output:
-        logits = self.decoder(z)
+        logits = _in_pieces(self.decoder, z, self.piece)
         return Output(logits, logits, code)
 
     def forward(self, x: Tensor) -> Output:
@@ -163,6 +166,11 @@ def standardised(x: Tensor) -> Tensor:
     centred = x - x.mean((1, 2, 3), keepdim=True)
     scale = (centred.square().mean((1, 2, 3), keepdim=True) + 0.01).rsqrt()
     return (centred * scale).contiguous(memory_format=torch.channels_last)
+
+
+def _in_pieces(layers: Callable[[Tensor], Tensor], x: Tensor, piece: int) -> Tensor:
+    """For layers that treat each slice alone. On a CPU, a few slices at a time stay in the cache."""
+    return torch.cat([layers(part) for part in x.split(piece)]) if x.is_cpu else layers(x)
 
 
 def _levels(layers: nn.ModuleList, x: Tensor) -> list[Tensor]:
