@@ -1,0 +1,89 @@
+"""The packages' READMEs, run as written on tiny synthetic folders, with short schedules."""
+
+import importlib
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
+
+
+def blocks(package, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "packages" / package / "README.md").read_text("utf-8"), re.S)
+
+
+def run_commands(package):
+    """Each line but the one that installs, in the current folder, with `brief.toml` as the settings."""
+    main = importlib.import_module(f"{package.replace('-', '_')}.commands").main
+    for line in "".join(blocks(package, "sh")).splitlines():
+        if (words := shlex.split(line, comments=True)) and words[:3] != ["uv", "pip", "install"]:
+            assert words[0] == package
+            brief = ["--config", "brief.toml"] if words[1] in ("train", "adapt") else []
+            with patch.object(sys, "argv", words + brief), pytest.raises(SystemExit, match=r"^0$"):
+                main()
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(("package", "source"), [("fomo-shift", "old_site"), ("noisy-unida", "labelled")])
+def test_classifiers(package, source, tiny_encoder):
+    from fomo_shift.synthetic import SECOND_SITE, Acquisition, write_tiles
+
+    write_tiles(Path(source), 24, Acquisition(), 0, 32), write_tiles(Path("new_site"), 24, SECOND_SITE, 1, 32)
+    Path("brief.toml").write_text(f"encoder = {{ name = '{tiny_encoder}', size = 32 }}")
+    run_commands(package)
+    assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 24
+    listed = re.findall(r"`(?:model/)?(\w+\.(?:csv|html))`", (ROOT / "packages" / package / "README.md").read_text())
+    assert set(listed) <= {file.name for file in Path("model").iterdir()}
+
+
+def test_fomo_shift_on_arrays(capsys):
+    import numpy as np
+    from sklearn.linear_model import LogisticRegression
+
+    random, y = np.random.default_rng(0), np.arange(200) % 2
+    source, target = 3 * np.eye(20)[y] + random.normal(size=(2, 200, 20))
+    given = {"source": source, "target": target + 2, "classifier": LogisticRegression().fit(source, y)}
+    exec(blocks("fomo-shift", "python")[0], given)
+    assert capsys.readouterr().out.startswith("adapted")
+
+
+def test_olva():
+    from olva.synthetic import MODALITIES, write_scans
+
+    write_scans(Path("mr"), 2, MODALITIES["mr"], 0), write_scans(Path("ct"), 1, MODALITIES["ct"], 1)
+    Path("brief.toml").write_text("slicing.size = 64\nsource.steps = 1\nadaptation = { steps = 1, rounds = 1 }")
+    run_commands("olva")
+    assert sorted(file.name for file in Path("masks").iterdir()) == ["phantom000.nii.gz", "plausibility.csv"]
+
+
+def test_irg_sfod():
+    """In the interpreter that has detectron2, since starting it for each command would take most of the time."""
+    from irg_sfod import environment
+    from irg_sfod.synthetic import write_domain
+
+    write_domain(Path("labelled"), 4, fog=False), write_domain(Path("new_site"), 2, fog=True)
+    Path("brief.toml").write_text("training = { size = 48, steps = 1 }")
+    with environment.lent_packages() as variables:
+        variables.pop("IRG_SFOD_PYTHON", None)
+        subprocess.run([environment.interpreter(), __file__], env=variables, check=True)
+    assert Path("boxes.csv").read_text().startswith("id,label,score")
+    assert Path("for_detectron2/model_final.pth").read_bytes()
+
+
+if __name__ == "__main__":
+    import irg_sfod
+
+    irg_sfod.export(ROOT / "tests/fixtures/irg-sfod/model", "own")
+    for file in list(Path("own").iterdir()):
+        file.rename(file.name)
+    run_commands("irg-sfod")
