@@ -226,3 +226,15 @@ def test_a_grade_beyond_the_scale_is_refused(fundus):
     (fundus / "aptos/train.csv").write_text("id_code,diagnosis\n1e5,7\n")
     with pytest.raises(InputError, match=r"train\.csv: has the grade '7'"):
         builder("retinopathy")(Request(fundus, "aptos", "ddr", {}, fundus))
+
+
+def test_check_reads_a_task_of_ones_own(tmp_path, capsys):
+    pictures(tmp_path, "old/cat/a.png", "old/dog/b.png", "new/c.png")
+    (suite := tmp_path / "mine.toml").write_text(
+        '[[benchmarks]]\nsource = "old"\ntarget = "new"\nmethod = "fomo-shift"'
+    )
+    assert check(str(suite)) == 0
+    assert "2 source, 1 target" in capsys.readouterr().out
+    pictures(tmp_path, "old/stray.png")
+    assert check(str(suite)) == 2
+    assert "stray.png has no label" in capsys.readouterr().out

@@ -1,6 +1,8 @@
 """`da-bench check`: prepare a suite's tasks and read every file of theirs, with nothing trained and nothing logged."""
 
+import logging
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +26,7 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
     """
     from da_bench.suite import load_suite
 
+    logging.getLogger("da_core").setLevel(logging.WARNING)  # what each reader found is noise here
     faults: list[str] = []
     seen: set[Path] = set()
     for benchmark in load_suite(suite).narrowed(only or []).benchmarks:
@@ -47,34 +50,66 @@ def _checked(benchmark: "Benchmark", source: str, target: str, data: Path | None
 
     load_method(benchmark.method)
     build = builder(benchmark.layout)
-    if benchmark.path is None:
+    if benchmark.path is None and benchmark.layout != "own":
         return "needs no data"
-    require(root := (data or Path()).absolute() / benchmark.path)
+    require(root := (data or Path()).absolute() / (benchmark.path or ""))
     with tempfile.TemporaryDirectory(dir=cache_dir("scratch")) as scratch:
         files = build(Request(root, source, target, benchmark.options, Path(scratch)))
-        counts = [_read(path, seen) for path in (files.source, files.target, files.test)]
+        reader = READERS.get(benchmark.method, _samples)
+        labelled = {files.source, *({files.test} - {files.target})}  # a target need not have labels
+        counts = [
+            0 if (path / "model.json").exists() else reader(path, path in labelled, seen)
+            for path in (files.source, files.target, files.test)
+        ]
     return "ready, with {:,} source, {:,} target and {:,} test samples".format(*counts)
 
 
-def _read(path: Path, seen: set[Path]) -> int:
+def _samples(path: Path, labelled: bool, seen: set[Path]) -> int:
     """Decode each sample at `path` that is not among those `seen` already, and count them all."""
-    from da_core.folders import find_files
-    from da_core.images import open_image
-    from da_core.progress import progress
-    from da_core.samples import read_unlabelled
+    from da_core.samples import read_labelled, read_unlabelled
+    from fomo_shift.inputs import suffixes_at
+
+    data = read_labelled(path, suffixes_at(path)).inputs if labelled else read_unlabelled(path, suffixes_at(path))
+    return _decoded(data.items, seen) if isinstance(data.items, list) else len(data)
+
+
+def _boxes(path: Path, labelled: bool, seen: set[Path]) -> int:
+    from irg_sfod.readers import TESTING, TRAINING, coco, labelled_images, plain_images
+
+    if labelled:
+        files = {file for splits in (TRAINING, TESTING) for file in labelled_images(path, splits).inputs.items}
+        return _decoded(sorted(files), seen)
+    return _decoded((coco.catalogue(path).images if path.suffix.lower() == ".json" else plain_images(path)).items, seen)
+
+
+def _scans(path: Path, labelled: bool, seen: set[Path]) -> int:
     from olva import layouts, nifti
 
-    if path.is_dir() and find_files(path, nifti.SUFFIXES):
-        scans = layouts.read_labelled(path)
-        for file, mask in progress(zip(scans.inputs.items, scans.labels, strict=True), "reading", len(scans)):
-            if file.resolve() not in seen:
-                nifti.labels_for(scan := nifti.Volume.open(file.resolve()), mask.resolve())
-                scan.intensities()
-                seen.add(file.resolve())
-        return len(scans)
-    samples = read_unlabelled(path)
-    if isinstance(samples.items, list):
-        for file in progress(sorted({file.resolve() for file in samples.items} - seen), "reading"):
-            open_image(file, at_least=1)
-            seen.add(file)
-    return len(samples)
+    files = layouts.read_unlabelled(path).items
+    for file in _unseen(files, seen):
+        nifti.Volume.open(file).intensities()
+    if labelled:
+        data = layouts.read_labelled(path)
+        for file, mask in zip(data.inputs.items, data.labels, strict=True):
+            nifti.labels_for(nifti.Volume.open(file.resolve()), mask.resolve())
+    return len(files)
+
+
+READERS = {"irg-sfod": _boxes, "olva": _scans}
+
+
+def _decoded(files: list[Path], seen: set[Path]) -> int:
+    from da_core.images import IMAGE_SUFFIXES, open_image
+
+    for file in _unseen([file for file in files if file.suffix.lower() in IMAGE_SUFFIXES], seen):
+        open_image(file, at_least=1)
+    return len(files)
+
+
+def _unseen(files: list[Path], seen: set[Path]) -> Iterator[Path]:
+    """Through the task's links, so that a message names the user's own file."""
+    from da_core.progress import progress
+
+    for file in progress(sorted({file.resolve() for file in files} - seen), "reading"):
+        yield file
+        seen.add(file)
