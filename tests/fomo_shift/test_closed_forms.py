@@ -3,11 +3,12 @@ import ot
 import pytest
 import skada
 from fomo_shift import FomoShift
-from fomo_shift.moments import covariance
+from fomo_shift.moments import moments
 from fomo_shift.recipes import Moments
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.covariance import oas
+from threadpoolctl import threadpool_limits
 
 FORMS = ["mean", "per-coordinate", "coral", "monge"]
 random = np.random.default_rng(0)
@@ -36,7 +37,7 @@ def test_the_simple_forms_match_their_moments():
 
 
 def test_shrinkage_equals_scikit_learns():
-    np.testing.assert_allclose(covariance(TARGET[:12], TARGET[:12].mean(0), Moments(form="coral")), oas(TARGET[:12])[0])
+    np.testing.assert_allclose(moments(TARGET[:12], Moments(form="coral"))[1], oas(TARGET[:12])[0])
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -46,3 +47,12 @@ def test_ill_conditioned_and_wide_data_stay_finite(form, rows, shrinkage, scale)
     reference, target = (np.random.default_rng(rows).normal(size=(2, rows, 30)) * spectrum).astype("f4")
     result = FomoShift(form, {"shrinkage": shrinkage}).fit_transform(target + scale, reference=reference)
     assert np.abs(result).max() < 100 * scale
+
+
+def test_rows_shared_among_cores_give_the_same_map(monkeypatch):
+    far = np.float32(TARGET + 1000)
+    whole = FomoShift("monge").fit_transform(far, reference=REFERENCE)
+    monkeypatch.setattr("da_core.rows.CHUNK_VALUES", 70)
+    monkeypatch.setattr("fomo_shift.moments.GUESS_ROWS", 5)
+    with threadpool_limits(3):
+        np.testing.assert_allclose(FomoShift("monge").fit_transform(far, reference=REFERENCE), whole, atol=1e-3)

@@ -1,18 +1,18 @@
 """What a speed case is, and how it is measured."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from da_bench.memory import PeakMemory
+from da_bench.speed.memory import Rise
 
 Work = Callable[[], Any]
 OURS, LIMIT = "ours", "limit"
-LEAST_ROUNDS, MOST_ROUNDS, SECONDS = 1, 9, 12
+MOST_ROUNDS, SECONDS = 9, 12
 
 
 def close(tolerance: float) -> Callable[[Any, Any], bool]:
@@ -29,10 +29,11 @@ def close(tolerance: float) -> Callable[[Any, Any], bool]:
 class Contest:
     """Ways to do one job. Each is called several times, must start afresh, and returns its answer.
 
-    `agree` takes our answer and a peer's. `limit` does only the work that no implementation can avoid.
+    `agree` takes our answer and a peer's. `limit` does only the work that no implementation can avoid. If `ours`
+    is several jobs, the slowest counts.
     """
 
-    ours: Work
+    ours: Work | Sequence[Work]
     peers: Mapping[str, Work] = field(default_factory=dict)
     agree: Callable[[Any, Any], bool] = field(default_factory=lambda: close(1e-4))
     limit: Work | None = None
@@ -63,24 +64,27 @@ class Timing:
 
 
 def measure(contest: Contest, timed: bool = True) -> Timing:
-    """A first call of each side warms it up and gives its answer. Then the sides take turns."""
-    sides = {OURS: contest.ours, **contest.peers, **({LIMIT: contest.limit} if contest.limit else {})}
-    seconds, megabytes, disagreeing, ours = {}, {}, [], None
-    for name, work in sides.items():
-        with PeakMemory() as before:
-            pass
-        with PeakMemory() as during:
-            seconds[name], answer = _timed(work)
-        megabytes[name] = max(during.megabytes - before.megabytes, 0)
+    """A first call of each side warms it up and gives its answer. Then the sides take turns for about `SECONDS`."""
+    ours = [contest.ours] if callable(contest.ours) else contest.ours
+    sides = [*((OURS, work) for work in ours), *contest.peers.items()]
+    sides += [(LIMIT, contest.limit)] if contest.limit else []
+    best, megabytes, disagreeing, expected = [], dict[str, float](), [], None
+    for name, work in sides:
+        with Rise() as rise:
+            seconds, answer = _timed(work)
+        best.append(seconds)
+        megabytes[name] = max(rise.megabytes, megabytes.get(name, 0))
         if name == OURS:
-            ours = answer
-        elif name != LIMIT and not contest.agree(ours, answer):
+            expected = answer
+        elif name != LIMIT and not contest.agree(expected, answer):
             disagreeing.append(name)
-    rounds = int(np.clip(SECONDS / sum(seconds.values()), LEAST_ROUNDS, MOST_ROUNDS))
-    for _ in range(rounds if timed else 0):
-        for name, work in sides.items():
-            seconds[name] = min(seconds[name], _timed(work)[0])
-    return Timing(seconds, megabytes, disagreeing)
+    # Beside a call that is this long, warming up is nothing.
+    again = [side for side, seconds in enumerate(best) if timed and seconds < 2 * SECONDS]
+    for _ in range(int(np.clip(SECONDS / (sum(best[side] for side in again) or 1), 1, MOST_ROUNDS))):
+        for side in again:
+            best[side] = min(best[side], _timed(sides[side][1])[0])
+    times = {name: seconds for (name, _), seconds in zip(sides, best, strict=True)}
+    return Timing(times | {OURS: max(best[: len(ours)])}, megabytes, disagreeing)
 
 
 def _timed(work: Work) -> tuple[float, Any]:

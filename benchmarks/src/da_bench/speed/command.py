@@ -64,13 +64,11 @@ def chosen(names: tuple[str, ...] = ()) -> list["Case"]:
 
 
 def _log(result: "Result", store: Store) -> None:
-    from mlflow.entities import Metric
-
-    from da_bench.tracking import Tracker
+    from da_bench.tracking import Tracker, log_metrics
 
     tracker = Tracker.open(store, "speed", upload_reports=False)
     tags = {"task": result.case.work, "peer": result.peer or "", "goal": result.goal, "verdict": result.met}
     tags |= {"machine": platform.machine(), "cores": str(os.cpu_count())}
     run = tracker.client.create_run(tracker.experiment, tags=tags, run_name=result.case.name).info
-    tracker.client.log_batch(run.run_id, [Metric(*item, run.start_time, 0) for item in result.metrics.items()])
+    log_metrics(tracker.client, run.run_id, [(name, 0, value) for name, value in result.metrics.items()])
     tracker.client.set_terminated(run.run_id)

@@ -14,7 +14,8 @@ GRAPH_BLOCK = 8192
 def power(matrix: Array, exponent: float) -> Array:
     """A power of a symmetric positive semi-definite matrix."""
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 0) ** exponent) @ vectors.T
+    half = vectors * np.maximum(values, 0) ** (exponent / 2)
+    return half @ half.T
 
 
 def shrunk_covariance(residuals: Array, amount: float = 1.0) -> Array:
@@ -42,8 +43,10 @@ def principal_directions(centred: Array, most: int) -> Array:
     if centred.shape[1] <= most:
         return np.eye(centred.shape[1], dtype=centred.dtype)
     basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(most, len(centred))), dtype=np.float32)
+    # Unless the rows are few or very wide, forming the scatter matrix once costs less than six products with the rows.
+    scatter = centred.T @ centred if centred.shape[1] <= min(len(centred), 8 * most) else None
     for _ in range(3):
-        basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+        basis = np.linalg.qr(centred.T @ (centred @ basis) if scatter is None else scatter @ basis)[0]
     return basis
 
 

@@ -1,18 +1,36 @@
 """Working through arrays that may be larger than memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
 from da_core.data import Array
 
-CHUNK_VALUES = 2**21
+T = TypeVar("T")
+CHUNK_VALUES, MOST_WORKERS = 2**21, 8
 
 
 def chunks(x: Array, width: int | None = None) -> Iterator[slice]:
     """Slices that cover the rows of `x`, a few megabytes at a time when each row takes `width` values."""
     step = max(CHUNK_VALUES // (width or x.shape[1]), 1)
     return (slice(start, start + step) for start in range(0, len(x), step))
+
+
+def in_shares(work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
+    """`work` on each core's share of the chunks of `x`. NumPy itself would spread only the matrix products."""
+    if x.size < 4 * CHUNK_VALUES:
+        return [work(chunks(x))]
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = max((library["num_threads"] for library in blas.info()), default=1)
+    workers = min(threads, MOST_WORKERS)
+    shares = [islice(chunks(x), first, None, workers) for first in range(workers)]
+    with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(work, shares))
 
 
 def sample_rows(x: Array, most: int, random: np.random.Generator) -> Array:

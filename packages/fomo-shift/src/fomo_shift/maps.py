@@ -1,14 +1,14 @@
 """Fitted corrections. Each is a few arrays, acts on one row at a time, and needs neither domain's data."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from da_core.cache import cache_dir
 from da_core.data import Array
 from da_core.errors import InputError
-from da_core.rows import chunks
+from da_core.rows import in_shares
 from scipy.special import softmax
 
 
@@ -103,6 +103,10 @@ def apply(correction: Map, y: Array, out: Array | None = None) -> Array:
         out = np.empty(y.shape, dtype)
     elif out.shape != y.shape or out.dtype.kind != "f":
         raise InputError(f"`out` must hold floats of shape {y.shape}, not {out.dtype} of shape {out.shape}.")
-    for part in chunks(y):
-        out[part] = correction(np.asarray(y[part], dtype))
+
+    def fill(parts: Iterator[slice]) -> None:
+        for part in parts:
+            out[part] = correction(np.asarray(y[part], dtype))
+
+    in_shares(fill, y)
     return out

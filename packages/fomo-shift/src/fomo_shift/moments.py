@@ -1,20 +1,23 @@
 """Closed forms that match two moments: a(y) = μ_X + M·(y − μ_Y), for reference X and target Y."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from da_core.data import Array
 from da_core.linalg import power
-from da_core.rows import chunks
+from da_core.rows import chunks, in_shares
 
 from fomo_shift.maps import Affine, Map, Translation
 from fomo_shift.recipes import Moments
 
+GUESS_ROWS = 1024
+
 
 def match_moments(target: Array, reference: Array, settings: Moments) -> Map:
     """M is I (mean), diag(σ_X/σ_Y), Σ_X^½ Σ_Y^-½ (CORAL), or Σ_Y^-½ (Σ_Y^½ Σ_X Σ_Y^½)^½ Σ_Y^-½ (Monge)."""
-    origin, destination = mean(target), mean(reference)
     if settings.form == "mean":
-        return Translation(destination - origin)
-    of_target, of_reference = covariance(target, origin, settings), covariance(reference, destination, settings)
+        return Translation(mean(reference) - mean(target))
+    (origin, of_target), (destination, of_reference) = moments(target, settings), moments(reference, settings)
     if not (of_target.any() and of_reference.any()):  # a single point has no spread to match
         return Translation(destination - origin)
     if settings.form == "per-coordinate":
@@ -24,8 +27,9 @@ def match_moments(target: Array, reference: Array, settings: Moments) -> Map:
     else:
         # Any factor L·Lᵀ = Σ_Y gives the same map as Σ_Y^½, and Cholesky's costs a fraction.
         factor = np.linalg.cholesky(of_target)
-        inverse = np.linalg.inv(factor)
-        matrix = inverse.T @ power(factor.T @ of_reference @ factor, 0.5) @ inverse
+        values, vectors = np.linalg.eigh(factor.T @ of_reference @ factor)
+        half = np.linalg.solve(factor.T, vectors * np.maximum(values, 0) ** 0.25)
+        matrix = half @ half.T
     return Affine(origin, matrix.astype(origin.dtype), destination)
 
 
@@ -34,18 +38,28 @@ def mean(x: Array) -> Array:
     return np.asarray(total / len(x), dtype=np.promote_types(x.dtype, np.float32))
 
 
-def covariance(x: Array, centre: Array, settings: Moments) -> Array:
-    """Shrunk towards a multiple of I; always a little, since rounding can make a singular matrix indefinite."""
+def moments(x: Array, settings: Moments) -> tuple[Array, Array]:
+    """The mean and the covariance, in one pass.
+
+    The covariance is shrunk towards a multiple of I: always a little, as rounding can make a singular one indefinite.
+    """
     rows, width = x.shape
-    sample = np.zeros((width, width))
-    for part in chunks(x):
-        centred = x[part] - centre
-        sample += centred.T @ centred
-    sample /= rows
+    guess = mean(x[:: max(rows // GUESS_ROWS, 1)])  # sums about a point near the mean lose no digits
+
+    def sums(parts: Iterator[slice]) -> tuple[Array, Array]:
+        first, second = np.zeros(width), np.zeros((width, width))
+        for part in parts:
+            centred = x[part] - guess
+            first += np.ones(len(centred), centred.dtype) @ centred
+            second += centred.T @ centred
+        return first, second
+
+    offset, sample = (sum(shares) / rows for shares in zip(*in_shares(sums, x), strict=True))
+    sample -= np.outer(offset, offset)
     level, square = np.trace(sample) / width, np.mean(sample**2)
     amount = settings.shrinkage
     if amount is None:  # Chen, Wiesel, Eldar and Hero (2010), as in scikit-learn's OAS
         spread = (rows + 1) * (square - level**2 / width)
         amount = min((square + level**2) / spread, 1) if spread > 0 else 1
-    amount = max(amount, float(np.finfo(centre.dtype).eps) * width)
-    return (1 - amount) * sample + amount * level * np.eye(width)
+    amount = max(amount, float(np.finfo(guess.dtype).eps) * width)
+    return (guess + offset).astype(guess.dtype), (1 - amount) * sample + amount * level * np.eye(width)

@@ -86,5 +86,20 @@ def clusters(rows: Array, count: int, seed: int) -> Array:
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than clusters
-        labels = KMeans(min(max(count, 1), len(rows)), n_init=1, max_iter=20, random_state=seed).fit_predict(rows)
+        means = KMeans(min(max(count, 1), len(rows)), init=_seeds, n_init=1, max_iter=20, random_state=seed)
+        labels = means.fit_predict(rows)
     return np.unique(labels, return_inverse=True)[1]
+
+
+def _seeds(rows: Array, count: int, random_state: np.random.RandomState) -> Array:
+    """Greedy k-means++. scikit-learn's copies all rows to float64 for each seed, and takes five times as long."""
+    lengths, trials = np.einsum("ij,ij->i", rows, rows), 2 + int(np.log(count))
+    chosen, closest = [], np.full(len(rows), np.inf, rows.dtype)
+    candidates = np.searchsorted(np.arange(1, len(rows) + 1), random_state.uniform(size=1) * len(rows))
+    for _ in range(count):
+        distances = np.clip(lengths - 2 * rows[candidates] @ rows.T + lengths[candidates, None], 0, closest)
+        best = distances.sum(1).argmin()
+        chosen.append(candidates[best])
+        ladder = np.cumsum(closest := distances[best])
+        candidates = np.searchsorted(ladder, random_state.uniform(size=trials) * ladder[-1])
+    return rows[chosen]
