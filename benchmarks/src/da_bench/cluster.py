@@ -24,15 +24,15 @@ RETRIES = 3
 
 @contextmanager
 def on_cluster(address: str, needs: Sequence[Needs]) -> Iterator[Execute]:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Ray reads these on import. Under `uv run` it would upload the current folder, data and all.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+    if (own_address := _own_address(address)) == "127.0.0.1":  # or Ray would look for an outward address instead
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     try:
         import ray
     except ImportError as error:
         raise InputError("--ray-address needs Ray. Install da-bench with its extra `ray`.") from error
 
-    own_address = _own_address(address)
-    if own_address == "127.0.0.1":  # or Ray would look for an outward address in its place
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     ray.init(address, logging_level=logging.ERROR, log_to_driver=False, _node_ip_address=own_address)
     remote = ray.remote(max_retries=RETRIES)(_on_node)
 

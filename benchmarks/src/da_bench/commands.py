@@ -9,6 +9,7 @@ from pathlib import Path
 from da_core import InputError, cli
 
 from da_bench.check import check
+from da_bench.report.command import report
 from da_bench.speed.command import speed
 from da_bench.store import DEFAULT_FOLDER, Store
 
@@ -93,6 +94,7 @@ def run(
     launcher = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
     where = "" if results == DEFAULT_FOLDER else f" --results {shlex.quote(str(results))}"
     print(f"Compare the runs in a browser: {launcher}da-bench ui{where}")
+    print(f"Write the table for a paper: {launcher}da-bench report{where}")
     return status
 
 
@@ -123,8 +125,7 @@ def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
     store = Store(results)
     if store.is_server:
         return "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address in a browser."
-    if store.database and not store.database.exists():
-        raise InputError(f"{results} holds no runs. Start with `da-bench run`, or give --results.")
+    store.require_runs()
     from da_bench.tracking import run_tables
 
     print("Open a suite's runs once the server has started. Ctrl-C stops it.")
@@ -153,6 +154,6 @@ def main(words: Sequence[str] | None = None) -> int:
     return cli.run(
         "da-bench",
         "Run adaptation methods on cross-domain tasks, and compare them.",
-        [run, check, list_, ui, speed],
+        [run, check, list_, ui, report, speed],
         words,
     )

@@ -1,7 +1,7 @@
 """The result of a run, and the mean of several."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,17 +52,18 @@ class Result:
     model: Path | None = None
 
 
-def mean_of(records: Sequence[Record]) -> dict[str, float]:
-    """The mean of each metric that all have. Its interval comes from the mean gain in each bootstrap draw."""
-    shared = [name for name in AVERAGED if all(name in record.metrics for record in records)]
-    means = {name: float(np.mean([record.metrics[name] for record in records])) for name in shared}
+def mean_of(records: Sequence[Record]) -> Record:
+    """The first record, with the mean of each metric that all have. Its interval is that of the draws' mean gains."""
     if len(records) == 1:
-        return means | {name: value for name, value in records[0].metrics.items() if name.startswith("gain_")}
+        return records[0]
+    shared = [name for name in AVERAGED if all(name in record.metrics for record in records)]
+    means, draws = {name: float(np.mean([record.metrics[name] for record in records])) for name in shared}, []
     if "gain" in means:
         means["gain_sd"] = float(np.std([record.metrics["gain"] for record in records], ddof=1))
     if all(record.draws for record in records):
-        means["gain_low"], means["gain_high"] = interval(np.mean([record.draws for record in records], axis=0))
-    return means
+        draws = np.mean([record.draws for record in records], axis=0).tolist()
+        means["gain_low"], means["gain_high"] = interval(np.array(draws))
+    return replace(records[0], metrics=means, draws=draws)
 
 
 def verdict_of(records: Sequence[Record]) -> str:

@@ -115,7 +115,7 @@ class Runner:
     def _one(self, run: Run) -> Record | Result:
         benchmark, started = run.benchmark, time.time()
         params = {"recipe": run.recipe, "seed": run.seed, "data": benchmark.options, **run.settings(run.recipe)}
-        tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code}
+        tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code, "baseline": benchmark.baseline}
         try:
             tags |= _identified(run, task := self._task(run))
             if tags["identity"] in self.finished:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from da_core import InputError
+
 if TYPE_CHECKING:
     from filelock import FileLock
 
@@ -38,6 +40,10 @@ class Store:
     def is_local(self) -> bool:
         """Whether what is logged stays on this machine. A server on loopback may be a tunnel, so it does not count."""
         return not self.is_server and urlsplit(self.uri).scheme in ("sqlite", "file", "")
+
+    def require_runs(self) -> None:
+        if self.database and not self.database.exists():
+            raise InputError(f"{self.database.parent} holds no runs. Start with `da-bench run`, or give --results.")
 
     def lock(self) -> "FileLock":
         """Held while writing, by all harnesses that share the database or else the results folder."""

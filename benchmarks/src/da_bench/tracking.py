@@ -103,7 +103,7 @@ class Tracker:
         summary |= {"metric": record.tags["metric"]} if "metric" in record.tags else {}
         client.log_batch(parent, params=params, tags=[RunTag(name, value) for name, value in summary.items()])
         client.log_inputs(parent, _inputs(result))
-        log_metrics(client, parent, [(name, 0, value) for name, value in mean_of(records).items()])
+        log_metrics(client, parent, [(name, 0, value) for name, value in mean_of(records).metrics.items()])
         for child in [run, *(s.info.run_id for s in siblings if s.data.tags.get(PARENT) != parent)]:
             client.set_tag(child, PARENT, parent)
         client.set_terminated(parent)

@@ -1,0 +1,1 @@
+"""`da-bench report`: a suite's results as a paper would print them."""

@@ -1,0 +1,39 @@
+"""The verb. It loads nothing heavy until it is called."""
+
+import re
+from pathlib import Path
+
+from da_core.outputs import vacant
+
+from da_bench.store import DEFAULT_FOLDER, Store
+
+FILES = ("report.html", "report.md", "report.csv", "report.tex", "gains.png")
+
+
+def report(
+    suite: str | None = None, /, *, results: Path = DEFAULT_FOLDER, out: Path | None = None, overwrite: bool = False
+) -> str:
+    """Write a suite's table of results as HTML, Markdown, CSV and LaTeX, from the newest run of each task and seed.
+
+    Parameters
+    ----------
+    suite
+        The suite's name or file. The one that ran last unless given.
+    results
+        The folder of the local store. MLFLOW_TRACKING_URI, if set, is used instead.
+    out
+        The folder to write in. reports/SUITE in --results unless given.
+    overwrite
+        Replace an earlier report in --out.
+    """
+    (store := Store(results)).require_runs()
+    for file in FILES if out else ():
+        vacant((out or Path()) / file, overwrite)
+
+    from da_bench.report.formats import write
+    from da_bench.report.reading import read_suite
+
+    name, records, failed = read_suite(store, suite)
+    folder = out or results / "reports" / re.sub(r"[^\w-]", "_", name)
+    text = write(folder, name, records, failed)
+    return f"{text}\nWritten to {folder}: {', '.join(FILES)}"

@@ -1,0 +1,95 @@
+"""The report's files. Each format escapes the names that users gave in its own way."""
+
+import base64
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from da_core.outputs import staged
+
+from da_bench.records import Record, verdict_of
+from da_bench.report.plot import gains_png
+from da_bench.report.table import LEGEND, ORACLE, Table, cells, family, grouped, references, tables
+
+FIGURES = ("source_only", "adapted", "gain", "gain_low", "gain_high", "gain_sd", "supervised", "wall_seconds")
+IN_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "→": r"$\rightarrow$", "–": "--", "·": r"$\cdot$"},
+    # After the end of a row, a bracket or a star would be read as its argument.
+    **{"[": "{[}", "*": "{*}", "\n": " ", "\r": " "},
+}
+
+
+def write(folder: Path, suite: str, records: Sequence[Record], failed: Sequence[Record]) -> str:
+    """Returns the Markdown."""
+    shown, picture = tables(records), gains_png(cells(records))
+    failures = [f"{record.name} · seed {record.seed} failed: {record.failure}" for record in failed]
+    page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
+        files(__package__).joinpath("page.html").read_text("utf-8")
+    )
+    plot = base64.b64encode(picture).decode() if any("gain" in record.metrics for record in records) else None
+    contents = {
+        "report.html": page.render(suite=suite, tables=shown, legend=LEGEND, failures=failures, plot=plot).encode(),
+        "report.md": (text := "\n".join(_markdown(suite, shown, failures))).encode(),
+        "report.csv": _csv(records).encode("utf-8-sig"),
+        "report.tex": "\n".join(_latex(shown, failures)).encode(),
+        "gains.png": picture,
+    }
+    for name, content in contents.items():
+        with staged(folder / name) as scratch:
+            scratch.write_bytes(content)
+    return text
+
+
+def _markdown(suite: str, shown: Sequence[Table], failures: Sequence[str]) -> Iterator[str]:
+    def literal(text: str) -> str:
+        # A bracket before a sign opens an interval, and is no link while no parenthesis follows the closing one.
+        return re.sub(r"[\\`*_|<>&#~$!]|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))
+
+    yield f"# {literal(suite)}\n"
+    for table in shown:
+        header, *rows = ([literal(text) for text in row] for row in (table.header, *table.rows, *table.summary))
+        widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+        yield f"## {literal(table.title)}\n"
+        for row in (header, ["-" * width for width in widths], *rows):
+            yield f"| {' | '.join(map(str.ljust, row, widths))} |"
+        yield ""
+    yield from (f"- {literal(failure)}\n" for failure in failures)
+    yield f"{LEGEND}\n"
+
+
+def _latex(shown: Sequence[Table], failures: Sequence[str]) -> Iterator[str]:
+    def literal(text: str) -> str:
+        return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text.translate(str.maketrans(IN_LATEX)))
+
+    def lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+        return (" & ".join(map(literal, row)) + r" \\" for row in rows)
+
+    yield r"% Needs \usepackage{booktabs}."
+    for table in shown:
+        yield from (r"\begin{table*}", r"\centering\small", rf"\caption{{{literal(f'{table.title}. {LEGEND}')}}}")
+        yield from (rf"\begin{{tabular}}{{l{'r' * len(table.header[1:])}}}", r"\toprule", *lines([table.header]))
+        yield from (r"\midrule", *lines(table.rows), r"\midrule", *lines(table.summary))
+        yield from (r"\bottomrule", r"\end{tabular}", r"\end{table*}", "")
+    yield from (f"% {literal(failure)}" for failure in failures)
+
+
+def _csv(records: Sequence[Record]) -> str:
+    """One row for each task and recipe, with figures as numbers."""
+    writer = csv.writer(text := io.StringIO())
+    names = ["dataset", "task", "method", "recipe", "metric", "verdict", "seeds"]
+    writer.writerow([*names, *FIGURES, "oracle_with_target_labels"])
+    rivals = grouped(records, lambda run: (run.name[:2], family(run)))
+    for cell in cells(records):
+        first = cell.runs[0]
+        words = [*first.name, first.tags.get("metric", ""), verdict_of(cell.runs)]
+        figures = [*map(cell.mean.metrics.get, FIGURES), references(rivals[first.name[:2], family(first)]).get(ORACLE)]
+        # A spreadsheet would run a name that starts like a formula.
+        words = [f"'{word}" if word.lstrip().startswith(tuple("=+-@")) else word for word in words]
+        writer.writerow([*words, len(cell.runs), *("" if value is None else round(value, 3) for value in figures)])
+    return text.getvalue()

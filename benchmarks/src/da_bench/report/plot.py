@@ -1,0 +1,31 @@
+"""The plot of gains."""
+
+import io
+from collections.abc import Sequence
+
+from da_core.plots import ADAPTED, SOURCE, TARGET, panels
+
+from da_bench.report.table import Cell
+
+# More rows than this would make a picture too tall to open.
+ROWS = 300
+
+
+def gains_png(cells: Sequence[Cell]) -> bytes:
+    """A row for each task and recipe: the mean gain with its interval, and each seed's gain as a tick."""
+    scored = [cell for cell in cells if "gain" in cell.mean.metrics]
+    figure, (panel,) = panels(1, 1, 9.5, 1.0 + 0.22 * len(shown := scored[:ROWS]))
+    panel.axvline(0, color="black", linewidth=0.8)
+    for row, cell in enumerate(shown):
+        values, colour = cell.mean.metrics, ADAPTED if cell.is_win else TARGET if cell.is_harm else SOURCE
+        panel.hlines(row, values.get("gain_low", values["gain"]), values.get("gain_high", values["gain"]), colour)
+        panel.plot([run.metrics["gain"] for run in cell.runs], [row] * len(cell.runs), "|", color=colour, alpha=0.6)
+        panel.plot(values["gain"], row, "o", color=colour, markersize=5)
+    panel.set_yticks(range(len(shown)), [str(cell.mean.name)[:80] for cell in shown], parse_math=False, fontsize=8)
+    panel.set_ylim(max(len(shown), 1) - 0.4, -0.6)
+    panel.grid(color="#e8ebf0")
+    panel.set_axisbelow(True)
+    cut = f" (the first {ROWS} of {len(scored)})" if len(scored) > ROWS else ""
+    panel.set_xlabel(f"gain over source-only in points, with its 95% interval{cut}")
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+    return buffer.getvalue()

@@ -1,0 +1,56 @@
+"""Choosing the runs that a report shows."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from da_core import InputError
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run
+from mlflow.exceptions import MlflowException
+
+from da_bench.records import Name, Record
+from da_bench.store import Store, without_passwords
+from da_bench.stored import connect, record_of, search
+from da_bench.suite import load_suite
+
+
+def read_suite(store: Store, suite: str | None) -> tuple[str, list[Record], list[Record]]:
+    """The suite's name, its newest finished runs, and the failed runs that no later one has mended."""
+    try:
+        experiment = _experiment(client := connect(store), suite)
+        runs = [run for run in search(client, experiment.experiment_id) if _is_one_seed(run)]
+        records = [record_of(run, client) for run in newest(run for run in runs if run.info.status == "FINISHED")]
+    except MlflowException as error:
+        raise InputError(f"The store cannot be read. {without_passwords(error.message)[:300]}") from error
+    if not records:
+        raise InputError(f"The suite {experiment.name} has no finished run. Start with `da-bench run`.")
+    return experiment.name, records, [r for r in map(record_of, runs) if r.failure]
+
+
+def newest(runs: Iterable[Run]) -> list[Run]:
+    """One for each task, recipe and seed. Seeds may differ in their code, but not in their settings or data."""
+    setups: dict[Name, str | None] = {}
+    chosen: dict[tuple[Name, int], Run] = {}
+    for run in sorted(runs, key=lambda run: run.info.end_time, reverse=True):
+        record = record_of(run)
+        if setups.setdefault(record.name, record.tags.get("setup")) == record.tags.get("setup"):
+            chosen.setdefault((record.name, record.seed), run)
+    return [chosen[key] for key in sorted(chosen)]
+
+
+def _is_one_seed(run: Run) -> bool:
+    return {*Name._fields, "seed"} <= set(run.data.tags)
+
+
+def _experiment(client: MlflowClient, suite: str | None) -> Experiment:
+    if suite:
+        name = load_suite(suite).name if suite.endswith(".toml") and Path(suite).is_file() else suite
+        if (found := client.get_experiment_by_name(name)) and found.lifecycle_stage == "active":
+            return found
+        known = ", ".join(item.name for item in client.search_experiments(max_results=20) if item.name != "Default")
+        raise InputError(f"The store has no suite {name!r}. It has: {known}.")
+    everywhere = [item.experiment_id for item in client.search_experiments()]
+    query = "tags.suite != '' and tags.recipe != '' and attributes.status = 'FINISHED'"
+    if not (last := client.search_runs(everywhere, query, max_results=1, order_by=["attributes.end_time DESC"])):
+        raise InputError("The store holds no finished run. Start with `da-bench run`.")
+    return client.get_experiment(last[0].info.experiment_id)
