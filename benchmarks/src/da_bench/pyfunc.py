@@ -44,4 +44,5 @@ def _masks(folder: Path) -> pd.DataFrame:
 
 
 def _load_pyfunc(path: str) -> Predictor:
-    return Predictor(load_method(Model.load(Path(path).parent).metadata["method"]), Path(path))
+    metadata = Model.load(Path(path).parent).metadata or {}
+    return Predictor(load_method(metadata["method"]), Path(path))

@@ -20,6 +20,7 @@ from da_core.settings import merged
 
 from da_bench import jobs
 from da_bench.datasets import builder
+from da_bench.datasets._downloads import require
 from da_bench.identity import code_version, layouts_version, source_files, stamp
 from da_bench.methods import load_method, method_names, package_of
 from da_bench.records import Name, Record, Result
@@ -80,8 +81,7 @@ def check(suite: Suite, data: Path | None) -> None:
             continue
         if data is None:
             raise InputError(f"The suite {suite.name} reads {benchmark.path}. Give the folder that holds it as --data.")
-        if not (data / benchmark.path).is_dir():
-            raise InputError(f"{data / benchmark.path} is missing. Put it there, or choose data sets with --only.")
+        require(data / benchmark.path)
 
 
 def require_layout(layout: str) -> None:
@@ -155,7 +155,7 @@ class Runner:
             call = self._call(run, jobs.train, [shared, task.source.digest], method, task.source.path, plain)
             baseline = once(call, NoneType).folder / jobs.MODEL
 
-        key = [own, shared, task.source.digest, task.target.digest]
+        key: list[object] = [own, shared, task.source.digest, task.target.digest]
         arguments = (method, task.source.path, baseline, run.recipe == benchmark.baseline, task.target.path, options)
         adapted = once(self._call(run, jobs.adapt, key, *arguments), NoneType)
 

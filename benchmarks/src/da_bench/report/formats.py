@@ -1,8 +1,6 @@
 """The report's files. Each format escapes the names that users gave in its own way."""
 
 import base64
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
@@ -10,8 +8,9 @@ from pathlib import Path
 
 import jinja2
 from da_core.outputs import staged
+from da_core.tables import write_csv
 
-from da_bench.records import Record, verdict_of
+from da_bench.records import Name, Record, verdict_of
 from da_bench.report.plot import gains_png
 from da_bench.report.table import LEGEND, ORACLE, Table, cells, family, grouped, references, tables
 
@@ -36,13 +35,18 @@ def write(folder: Path, suite: str, records: Sequence[Record], failed: Sequence[
     contents = {
         "report.html": page.render(suite=suite, tables=shown, legend=LEGEND, failures=failures, plot=plot).encode(),
         "report.md": (text := "\n".join(_markdown(suite, shown, failures))).encode(),
-        "report.csv": _csv(records).encode("utf-8-sig"),
         "report.tex": "\n".join(_latex(shown, failures)).encode(),
         "gains.png": picture,
     }
     for name, content in contents.items():
         with staged(folder / name) as scratch:
             scratch.write_bytes(content)
+    with staged(folder / "report.csv") as scratch:
+        write_csv(
+            scratch,
+            [*Name._fields, "metric", "verdict", "seeds", *FIGURES, "oracle_with_target_labels"],
+            _rows(records),
+        )
     return text
 
 
@@ -79,17 +83,11 @@ def _latex(shown: Sequence[Table], failures: Sequence[str]) -> Iterator[str]:
     yield from (f"% {literal(failure)}" for failure in failures)
 
 
-def _csv(records: Sequence[Record]) -> str:
-    """One row for each task and recipe, with figures as numbers."""
-    writer = csv.writer(text := io.StringIO())
-    names = ["dataset", "task", "method", "recipe", "metric", "verdict", "seeds"]
-    writer.writerow([*names, *FIGURES, "oracle_with_target_labels"])
+def _rows(records: Sequence[Record]) -> Iterator[list[object]]:
+    """One for each task and recipe, with figures as numbers."""
     rivals = grouped(records, lambda run: (run.name[:2], family(run)))
     for cell in cells(records):
         first = cell.runs[0]
         words = [*first.name, first.tags.get("metric", ""), verdict_of(cell.runs)]
         figures = [*map(cell.mean.metrics.get, FIGURES), references(rivals[first.name[:2], family(first)]).get(ORACLE)]
-        # A spreadsheet would run a name that starts like a formula.
-        words = [f"'{word}" if word.lstrip().startswith(tuple("=+-@")) else word for word in words]
-        writer.writerow([*words, len(cell.runs), *("" if value is None else round(value, 3) for value in figures)])
-    return text.getvalue()
+        yield [*words, len(cell.runs), *("" if value is None else round(value, 3) for value in figures)]
