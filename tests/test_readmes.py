@@ -4,14 +4,11 @@ import importlib
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
 
 
 def blocks(package, language):
@@ -25,8 +22,7 @@ def run_commands(package):
         if (words := shlex.split(line, comments=True)) and words[:3] != ["uv", "pip", "install"]:
             assert words[0] == package
             brief = ["--config", "brief.toml"] if words[1] in ("train", "adapt") else []
-            with patch.object(sys, "argv", words + brief), pytest.raises(SystemExit, match=r"^0$"):
-                main()
+            assert main(words[1:] + brief) == 0, line
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 """The verbs: the command line, the Python API and the harness's entry point. None needs detectron2 to be installed."""
 
-import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from da_core import DEFAULTS, AnyPath, InputError, Options, Report, Scores
@@ -193,8 +193,8 @@ def _for_model(out: AnyPath, options: Options) -> Path:
     return vacant_for_model(out, options.overwrite)
 
 
-def main() -> None:
+def main(words: Sequence[str] | None = None) -> int:
     from da_core.cli import run
 
     summary = "Adapt a detectron2 Faster R-CNN to new images, with no labels and no source data."
-    sys.exit(run("irg-sfod", summary, [train, adapt, predict, score, evaluate, export]))
+    return run("irg-sfod", summary, [train, adapt, predict, score, evaluate, export], words)
