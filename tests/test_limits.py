@@ -1,12 +1,15 @@
-"""Input past a stated limit is refused from its header, by a process that could not hold it."""
+"""When memory or the disk runs out, the user gets a plain message and loses nothing."""
 
 import struct
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
+import fomo_shift
 import nibabel
 import pytest
+from da_core import Options
 
 CAPPED = """
 import resource, sys
@@ -50,3 +53,19 @@ def test_oversized_images_and_volumes_are_named_under_a_memory_cap(tmp_path):
     causes += ["1025.nii: is 1025 × 1025 × 1025", "1024.nii: does not fit"]
     for line, cause in zip(said.splitlines(), causes, strict=True):
         assert cause in line
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".h5", ".pt"])
+def test_a_full_disk_is_a_plain_error_and_leaves_the_old_output(suffix, tmp_path):
+    resource, fixture = pytest.importorskip("resource"), Path(__file__).parent / "fixtures/fomo-shift"
+    paths = fixture / "model", fixture / "input.npy", tmp_path / f"out{suffix}"
+    fomo_shift.transform(*paths)
+    old = paths[2].read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            fomo_shift.transform(*paths, options=Options(overwrite=True))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]

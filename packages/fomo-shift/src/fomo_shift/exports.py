@@ -1,6 +1,8 @@
 """Writing corrected embeddings in the forms that users load."""
 
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +47,13 @@ def _write(file: Path, correction: Map, x: Array, ids: Array) -> None:
         case ".h5" | ".hdf5":
             import h5py
 
-            with h5py.File(file, "w") as store:
+            with _in_memory(file) as buffer, h5py.File(buffer, "w") as store:
                 store["x"], store["id"] = apply(correction, x), ids.astype(h5py.string_dtype())
         case _:
             import torch
 
-            torch.save(torch.from_numpy(apply(correction, x)), file)
+            with _in_memory(file) as buffer:
+                torch.save(torch.from_numpy(apply(correction, x)), buffer)
 
 
 def _rewrite(origin: Path, file: Path, tiles: Array) -> None:
@@ -67,12 +70,19 @@ def _rewrite(origin: Path, file: Path, tiles: Array) -> None:
         case ".h5" | ".hdf5":
             import h5py
 
-            shutil.copyfile(origin, file)
-            with h5py.File(file, "r+") as store:
+            with _in_memory(file, origin.read_bytes()) as buffer, h5py.File(buffer, "r+") as store:
                 dataset = store[matrix_name(list(store), origin)]
                 dataset[...] = tiles.reshape(dataset.shape)
         case _:
             import torch
 
             old, new = torch.load(origin, map_location="cpu", weights_only=True), torch.from_numpy(tiles)
-            torch.save(old | {matrix_name(list(old), origin): new} if isinstance(old, dict) else new, file)
+            with _in_memory(file) as buffer:
+                torch.save(old | {matrix_name(list(old), origin): new} if isinstance(old, dict) else new, buffer)
+
+
+@contextmanager
+def _in_memory(file: Path, start: bytes = b"") -> Iterator[BytesIO]:
+    """A buffer that is then saved as `file`. Writing to a full disk themselves, HDF5 and torch would crash."""
+    yield (buffer := BytesIO(start))
+    file.write_bytes(buffer.getbuffer())

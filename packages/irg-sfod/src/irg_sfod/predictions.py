@@ -78,7 +78,7 @@ def _columns(file: Path) -> Iterator[list[str]]:
 
     if not (delimiter := tables.delimiter_of(file, is_header)):
         raise ValueError("it has other columns")
-    rows = filter(any, tables.text_rows(file, delimiter))
+    rows = (row for row in tables.text_rows(file, delimiter) if any(row))
     header = list(map(tables.heading, next(filter(is_header, rows))))
     positions = [header.index(name) for name in HEADER]
     return ([row[position] for position in positions] for row in rows)
