@@ -8,7 +8,10 @@ from da_bench.speed.cases import Case, Contest, Timing, measure
 from da_bench.speed.results import Result
 
 
-@pytest.mark.parametrize("case", command.chosen(), ids=lambda case: case.name)
+# Running a suite again has no peer, and the harness's own tests cover it.
+@pytest.mark.parametrize(
+    "case", [case for case in command.chosen() if case.name != "harness/again"], ids=lambda case: case.name
+)
 def test_we_and_the_peers_agree(case, tmp_path):
     if case.needs_detectron2:
         timing = worker.run_case(case, small=True)

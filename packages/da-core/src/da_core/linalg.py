@@ -68,21 +68,32 @@ def nearest(queries: Array, rows: Array, count: int, groups: Array | None = None
     return found
 
 
-def neighbour_graph(x: Array, count: int, groups: Array | None = None) -> sparse.csr_array:
-    """Rows × rows weights that average each row with its `count` nearest, itself included, and those that chose it.
+def neighbours(x: Array, count: int, groups: Array | None = None) -> Array:
+    """Each row's `count` nearest rows, itself included unless `groups` put it last.
 
-    With `groups`, no row is linked to one of its own group, and so not to itself.
-    Past `GRAPH_BLOCK` rows, neighbours are sought within random blocks of that size, so that time grows linearly.
+    Past `GRAPH_BLOCK` rows, they are sought within random blocks of that size, so that time grows linearly.
     """
     blocks = np.array_split(np.random.default_rng(0).permutation(len(x)), math.ceil(len(x) / GRAPH_BLOCK))
     found = np.empty((len(x), min(count, len(x))), dtype=np.int64)
     for block in blocks:
         found[block] = block[nearest(x[block], x[block], count, None if groups is None else groups[block])]
-    origins = np.repeat(np.arange(len(x)), found.shape[1])
+    return found
+
+
+def neighbour_graph(x: Array, count: int, groups: Array | None = None) -> sparse.csr_array:
+    return linked(neighbours(x, count, groups), groups)
+
+
+def linked(found: Array, groups: Array | None = None) -> sparse.csr_array:
+    """Rows × rows weights that average each row with the neighbours `found` for it, and with those that chose it.
+
+    With `groups`, no row is linked to one of its own group, and so not to itself.
+    """
+    origins = np.repeat(np.arange(len(found)), found.shape[1])
     weights = (
         np.ones(found.size, np.float32) if groups is None else np.float32(groups[origins] != groups[found.ravel()])
     )
-    links = sparse.csr_array((weights, (origins, found.ravel())), shape=(len(x), len(x)))
+    links = sparse.csr_array((weights, (origins, found.ravel())), shape=(len(found), len(found)))
     links = links + links.T
     return sparse.csr_array(links / np.maximum(links.sum(1), 1)[:, None])
 

@@ -7,8 +7,8 @@ from da_core.data import Array
 from da_core.linalg import (
     GRAPH_BLOCK,
     class_means,
-    nearest,
-    neighbour_graph,
+    linked,
+    neighbours,
     one_hot,
     power,
     propagate,
@@ -55,16 +55,17 @@ def match(x: Array, membership: Array, target: Array, settings: Matching, seed: 
     shift = _acquisition(home, class_means(project(x, home.centre, home.basis), membership), membership.mean(0), target)
     centre = home.centre + shift @ np.linalg.pinv(home.basis)
     z = unit(project(target, centre, home.basis))
-    furthest = np.einsum("nd,nd->n", z, z[nearest(z, z, VOTERS)[:, -1]])
+    near = neighbours(z, NEIGHBOURS)
+    furthest = np.einsum("nd,nd->n", z, z[near[:, :VOTERS][:, -1]])
     moved = replace(
         home,
         centre=centre,
         anchors=z,
-        consensus=propagate(neighbour_graph(z, NEIGHBOURS), z, settings.reach),
+        consensus=propagate(linked(near), z, settings.reach),
         reach=np.array(settings.reach, np.float32),
         closeness=np.array(max(np.quantile(furthest, 0.05), 1e-3), np.float32),
     )
-    placed = moved.place(target)
+    placed = moved.borrow(z, near[:, :VOTERS])
 
     likeness = _likeness(placed @ home.means.T)
     present = _present(likeness, home, sample_rows(x, GRAPH_BLOCK, random))

@@ -31,17 +31,16 @@ class Prototypes:
 
     def place(self, x: Array) -> Array:
         """Rows in the prototypes' space. Each result depends on its own row alone."""
-        return np.vstack([self._borrow(unit(project(x[part], self.centre, self.basis))) for part in chunks(x)])
+        parts = (unit(project(x[part], self.centre, self.basis)) for part in chunks(x))
+        return np.vstack([self.borrow(z, nearest(z, self.anchors, VOTERS)) if len(self.anchors) else z for z in parts])
 
     def judge(self, placed: Array) -> tuple[Array, Array]:
         """The cosine to each prototype, and how far each sample lies past the threshold of "unknown"."""
         cosines = placed @ self.means.T
         return cosines, self.threshold - cosines.max(1)
 
-    def _borrow(self, z: Array) -> Array:
-        if not len(self.anchors):
-            return z
-        voters = nearest(z, self.anchors, VOTERS)
+    def borrow(self, z: Array, voters: Array) -> Array:
+        """`voters` are the positions of each row's nearest anchors."""
         cosines = np.einsum("nd,nkd->nk", z, self.anchors[voters])
         weights = self.reach * np.clip(cosines / self.closeness, 0, 1) ** 2 / voters.shape[1]
         return unit(np.einsum("nk,nkd->nd", weights, self.consensus[voters]) + (1 - weights.sum(1))[:, None] * z)

@@ -65,5 +65,6 @@ def _distances(start: Array, goal: Array, affine: Array) -> Array:
         np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape)) @ affine[:3, :3].T
         for mask in (start & ~goal, goal)
     )
-    found, _ = KDTree(others, leafsize=32, balanced_tree=False).query(points, workers=-1)
+    # Cells that are not shrunk to their points halve the search from a distance.
+    found, _ = KDTree(others, leafsize=64, compact_nodes=False, balanced_tree=False).query(points, workers=-1)
     return np.concatenate([found, np.zeros(np.count_nonzero(start) - len(found))])
