@@ -51,7 +51,7 @@ def deepdrid(folder: Path) -> Photographs:
 
 
 def messidor2(folder: Path) -> Photographs:
-    """The adjudicated grades of Krause et al. (2018). `messidor-2.csv` pairs the two eyes of each examination."""
+    """The adjudicated grades that Google published. `messidor-2.csv` pairs the two eyes of each examination."""
     graded, pairs = _table(folder, "messidor_data.csv"), text_rows(find(folder, "messidor-2.csv"), ";")
     left_eye = {Path(name).stem: Path(pair[0]).stem for pair in pairs for name in pair}
     return _pooled(folder, [graded], lambda file: left_eye.get(file.stem, file.stem))
