@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import numpy as np
 from da_core.data import Array
 from da_core.frozen import Encoder
+from da_core.logistic import fit_logistic
 from da_core.samples import embedded, read_labelled
 from fomo_shift import FomoShift
-from fomo_shift.heads import fit_logistic
 from fomo_shift.recipes import HeadSettings
 
 RECIPES = ("default", "default without a head", "translation", "paper", "mean", "per-coordinate", "coral", "monge")
@@ -26,7 +26,7 @@ def load(folder: str) -> tuple[Array, Array]:
 
 
 def gains(x: Array, y: Array, target: Array, truth: Array) -> list[float]:
-    head, found = fit_logistic(x, y, y.max() + 1, HeadSettings()), []
+    head, found = fit_logistic(x, y, y.max() + 1, HeadSettings().c), []
     for recipe in RECIPES:
         consulted = None if "without" in recipe else SimpleNamespace(predict_proba=head)
         moved = FomoShift(recipe.split()[0]).fit_transform(target, reference=x, head=consulted)

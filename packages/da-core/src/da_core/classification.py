@@ -27,10 +27,14 @@ class Predictions:
         return cls(ids, np.array(classes)[probabilities.argmax(1)], classes, probabilities)
 
     def write(self, out: Path) -> None:
-        rows = zip(self.ids, self.labels.tolist(), self.scores, strict=True)
         with staged(out) as file:
-            header = ["id", "label", *(f"score_{name}" for name in self.classes)]
-            write_csv(file, header, ([name, label, *row.astype(float).round(6).tolist()] for name, label, row in rows))
+            self.append(file)
+
+    def append(self, file: Path) -> None:
+        header = ["id", "label", *(f"score_{name}" for name in self.classes)]
+        samples = zip(self.ids, self.labels.tolist(), self.scores, strict=True)
+        rows = ([name, label, *scores.astype(float).round(6).tolist()] for name, label, scores in samples)
+        write_csv(file, header, rows, append=True)
 
 
 def true_names(truth: Labelled[object, Array], classes: Sequence[str]) -> Array:

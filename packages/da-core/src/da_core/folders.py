@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from da_core.data import Unlabelled
@@ -9,13 +10,15 @@ from da_core.errors import InputError
 
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Files below `root` with one of the suffixes in any case, sorted, without hidden files and archive litter."""
-    found = []
+    return sorted(walk_files(root, suffixes))
+
+
+def walk_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """Files below `root` with one of the suffixes in any case, without hidden files and archive litter."""
     for folder, folders, names in os.walk(root, onerror=_fail, followlinks=True):
         here = Path(folder).resolve()
         folders[:] = [name for name in folders if _visible(name) and not here.is_relative_to((here / name).resolve())]
-        found += [Path(folder, name) for name in names if _visible(name) and name.lower().endswith(suffixes)]
-    return sorted(found)
+        yield from (Path(folder, name) for name in names if _visible(name) and name.lower().endswith(suffixes))
 
 
 def unlabelled_files(root: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:

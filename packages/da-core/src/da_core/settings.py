@@ -20,13 +20,20 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def resolve(recipes: Mapping[str, S], options: Options) -> S:
-    """The chosen recipe, with the values of `options.config` and then `options.settings` laid over it."""
+def resolve(recipes: Mapping[str, S], options: Options, stages: Sequence[str] = ()) -> S:
+    """The chosen recipe, with the values of `options.config` and then `options.settings` laid over it.
+
+    `stages` are the settings that a recipe may lack: one stray key must not switch a whole stage on.
+    """
     if options.recipe not in recipes:
         raise InputError(f"There is no recipe {options.recipe!r}. Choose one of: {', '.join(recipes)}.")
-    recipe = recipes[options.recipe]
+    recipe, origin = recipes[options.recipe], options.config or "settings"
     values = merged(recipe.model_dump(), read_toml(Path(options.config)) if options.config else {})
-    return validated(type(recipe), merged(values, options.settings), options.config or "settings")
+    values = merged(values, options.settings)
+    for stage in stages:
+        if values[stage] is not None and getattr(recipe, stage) is None:
+            raise InputError(f"{origin}: the recipe {options.recipe} has no stage `{stage}`. Choose another --recipe.")
+    return validated(type(recipe), values, origin)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -95,12 +95,12 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], *, append: bool = False) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which our readers take off."""
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with path.open("a" if append else "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(
             [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row]
-            for row in itertools.chain([header], rows)
+            for row in itertools.chain([] if file.tell() else [header], rows)
         )
 
 

@@ -12,12 +12,12 @@ from da_core.classification import Predictions
 from da_core.data import Array, Unlabelled
 from da_core.errors import reading
 from da_core.frozen import Encoder
+from da_core.logistic import Logistic
 from da_core.models import StoredModel, prefixed, under
 from da_core.report import Report
 from da_core.rows import chunks
 from da_core.samples import Samples
 
-from fomo_shift.heads import Logistic
 from fomo_shift.inputs import Slides, features, holds_slides
 from fomo_shift.maps import KINDS, Identity, Map, apply, kind_of
 from fomo_shift.own_head import OwnHead, load_head, onnx_head

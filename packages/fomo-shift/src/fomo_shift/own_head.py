@@ -1,8 +1,5 @@
 """A head that the user brings: an ONNX file, or `module:function`. It takes float32 rows × columns."""
 
-import importlib.util
-import pkgutil
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +9,7 @@ import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled
 from da_core.errors import reading
+from da_core.own_code import OnnxModel, imported, require_onnx
 from da_core.tables import class_name
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
@@ -64,11 +62,7 @@ def load_head(name: str) -> OwnHead:
             return onnx_head(name, onnx.load(name).SerializeToString())
     if ":" not in name:
         raise InputError(f"The head {name!r} is not an .onnx file, module:function or none.")
-    sys.path.append(str(Path.cwd()))  # a command does not otherwise look where the user stands
-    try:
-        found = pkgutil.resolve_name(name.replace(".py:", ":"))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{name}: cannot be imported ({error}). Run the command beside the module.") from error
+    found = imported(name)
     return OwnHead(
         name, getattr(found, "predict_proba", found), classes=tuple(map(class_name, getattr(found, "classes_", ())))
     )
@@ -76,21 +70,7 @@ def load_head(name: str) -> OwnHead:
 
 def onnx_head(name: str, graph: bytes) -> OwnHead:
     _require_onnx(name)
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    entry = session.get_inputs()[0]
-    # scikit-learn's exporter puts the label first and the probabilities second.
-    output = next(port.name for port in session.get_outputs() if "float" in port.type or "double" in port.type)
-
-    def run(x: Array) -> list[Any] | Array:
-        x = x.astype(np.float64) if "double" in entry.type else x
-        if entry.shape[0] == 1:  # exported from one example, with no batch axis to spare
-            return [session.run([output], {entry.name: row[None]})[0][0] for row in x]
-        return session.run([output], {entry.name: x})[0]
-
-    return OwnHead(name, run, graph)
+    return OwnHead(name, OnnxModel(graph), graph)
 
 
 def column_names(
@@ -116,5 +96,4 @@ def column_names(
 
 
 def _require_onnx(name: str) -> None:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise InputError(f"{name}: ONNX heads need onnx and onnxruntime. Install fomo-shift with its extra `onnx`.")
+    require_onnx(name, "fomo-shift", ("onnx", "onnxruntime"))

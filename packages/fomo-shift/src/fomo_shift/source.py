@@ -10,9 +10,10 @@ from da_core import AnyPath, InputError, Options
 from da_core.classification import Predictions, class_scores
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.errors import NoLabelsError
+from da_core.logistic import fit_logistic
 from da_core.samples import Samples, read_labelled, read_unlabelled, require_classes
 
-from fomo_shift.heads import fit_logistic, folds
+from fomo_shift.folds import folds
 from fomo_shift.inputs import Slides, features, holds_images, holds_slides, suffixes_at
 from fomo_shift.model import Model
 from fomo_shift.own_head import column_names, load_head
@@ -52,7 +53,7 @@ def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Op
 
     def fitted(rows: Array) -> Callable[[Array], Array]:
         if not isinstance(part := _take(x, rows), Slides):
-            return fit_logistic(part, truth.labels[rows], count, settings)
+            return fit_logistic(part, truth.labels[rows], count, settings.c)
         from fomo_shift.attention import fit_attention
 
         return fit_attention(part, truth.labels[rows], count, settings, options)

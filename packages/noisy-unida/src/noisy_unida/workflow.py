@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from da_core import AnyPath, InputError, Options, Report, Scores
+from da_core import AnyPath, Options, Report, Scores
 from da_core.data import Array, Labelled
 from da_core.frozen import with_encoder
 from da_core.models import vacant_for_model
@@ -68,10 +68,4 @@ def _renamed(data: Labelled[Samples, Array]) -> Labelled[Samples, Array]:
 
 
 def _recipe(encoder: str | None, options: Options) -> Recipe:
-    """One stray key must not switch a whole stage on."""
-    recipe = resolve(RECIPES, with_encoder(options, encoder))
-    for stage in ("divergence", "matching"):
-        if getattr(recipe, stage) and not getattr(RECIPES[options.recipe], stage):
-            origin = options.config or "settings"
-            raise InputError(f"{origin}: the recipe {options.recipe} has no stage `{stage}`. Choose another --recipe.")
-    return recipe
+    return resolve(RECIPES, with_encoder(options, encoder), stages=("divergence", "matching"))
