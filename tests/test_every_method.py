@@ -78,8 +78,15 @@ def irg_sfod_case(folder, request):
     return Case(source, label_file_targets(target, "Annotations/*.xml"), settings)
 
 
+def gues_case(folder, request):
+    case = fomo_shift_case(folder, request)
+    case.recipes["paper"] = {"generator": {"size": 32, "width": 2}, "batch": 16}
+    return case
+
+
 CASES = {
     "fomo-shift": fomo_shift_case,
+    "gues": gues_case,
     "irg-sfod": irg_sfod_case,
     "noisy-unida": noisy_unida_case,
     "olva": olva_case,

@@ -1,0 +1,177 @@
+"""`gues adapt`: from a folder that may keep filling, to rows in a file and state in a model folder."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from da_core import AnyPath, InputError, Options, Report
+from da_core.cache import cache_dir, fingerprint
+from da_core.classification import Predictions
+from da_core.data import Array
+from da_core.models import vacant_for_model
+from da_core.outputs import staged, vacant, vacant_for_table
+from da_core.progress import progress
+from da_core.report import read_report
+from filelock import FileLock, Timeout
+from PIL import Image
+
+from gues import journal
+from gues.batches import batches
+from gues.calling import Calling
+from gues.graders import Grader, open_grader
+from gues.inbox import Inbox
+from gues.recipes import chosen_recipe
+from gues.reporting import EXAMPLES, LISTED, Example, build_report
+from gues.storage import job_of, restored, stored, stream_details
+from gues.stream import Stream
+
+POLL_SECONDS = 1
+notes = logging.getLogger("da_core")
+
+
+def adapt(
+    model: Grader,
+    target: AnyPath,
+    out: AnyPath,
+    predictions: AnyPath | None,
+    images: AnyPath | None,
+    follow: bool,
+    calling: Calling,
+    options: Options,
+) -> Report:
+    target, out, recipe = Path(target), Path(out), chosen_recipe(options)
+    table = Path(predictions or out / "predictions.csv")
+    if follow and not target.is_dir():
+        raise InputError(f"{target}: --follow needs a folder. Check the path.")
+    if images and not recipe.generator:
+        raise InputError(f"The recipe {options.recipe} edits no image. Leave out --images, or use --recipe paper.")
+    if images and Path(images).resolve().is_relative_to(target.resolve()):
+        raise InputError(f"{images} lies in the target, so its images would be graded too. Choose another --images.")
+    grader = open_grader(model, calling, options.device)
+    job = job_of(grader, recipe, options.seed, target)
+    reopen = partial(restored, out, model, calling.timeout, options.device)
+    with _alone(out):
+        if continues := not options.overwrite and _holds(out, job):
+            stream = reopen()
+        else:
+            _require_vacant(out, table, images, options.overwrite, target, Path(str(model)))
+            stream = Stream(grader, recipe, options.seed, options.device)
+        with closing(Inbox(target, journal.answered(table) if continues else ())) as inbox:
+            if inbox.answered < stream.history.images:
+                raise InputError(
+                    f"{out} has answered {stream.history.images} images, but {table} lists {inbox.answered}. "
+                    "Give the same --predictions as before, or start again with --overwrite."
+                )
+            run = _Run(stream, inbox, job, out, table, images, follow, continues)
+            return run.until_interrupted(reopen) if follow else run.once()
+
+
+@dataclass
+class _Run:
+    """Rows reach the file before the state that learned from them is saved, so no batch is ever learned twice."""
+
+    stream: Stream
+    inbox: Inbox
+    job: dict[str, Any]
+    out: Path
+    table: Path
+    images: AnyPath | None
+    follow: bool
+    begun: bool
+    examples: deque[Example] = field(default_factory=lambda: deque(maxlen=EXAMPLES))
+    unreadable: dict[str, str] = field(default_factory=dict)
+    next_save: float = 0
+    unreported: bool = False
+    midway: bool = False
+
+    def once(self) -> Report:
+        for ids, pixels in batches(progress(self.inbox.arrivals(), "Grading"), self.stream, self._skip):
+            self._answer(ids, pixels)
+        return self._end()
+
+    def until_interrupted(self, reopen: Callable[[], Stream]) -> Report:
+        notes.info("Following %s into %s. Ctrl-C stops.", self.inbox.target, self.table)
+        with suppress(KeyboardInterrupt):
+            while True:
+                for ids, pixels in batches(self.inbox.arrivals(POLL_SECONDS), self.stream, self._skip):
+                    self._answer(ids, pixels)
+                self._save_if_due()
+                time.sleep(POLL_SECONDS)
+        if self.midway and self.begun:  # half a batch was learned
+            self.stream = reopen()
+        return self._end()
+
+    def _answer(self, ids: list[str], pixels: Array) -> None:
+        self.midway = True
+        answer = self.stream.answer(pixels, learn=True)
+        if not self.begun:  # only now, so that a grader that does not work leaves old output alone
+            self.table.unlink(missing_ok=True)
+            stored(self.stream, self.job, learned=False).save(self.out)
+            self.begun = True
+        if self.images:
+            for name, image in zip(ids, answer.edited, strict=True):
+                with staged(Path(self.images, f"{name}.png")) as file:
+                    Image.fromarray(image).save(file, compress_level=1)
+        journal.append(self.table, Predictions.most_probable(ids, self.stream.grader.classes, answer.scores))
+        self.inbox.mark_answered(ids)
+        self.examples.extend(Example.of(ids, pixels, answer))
+        self.unreadable = {name: fault for name, fault in self.unreadable.items() if name not in ids}
+        self.midway, self.unreported = False, True
+        self._save_if_due()
+
+    def _skip(self, name: str, error: InputError) -> None:
+        notes.warning("Skipped %s", error)
+        if len(self.unreadable) < LISTED:
+            self.unreadable[name], self.unreported = str(error), True
+
+    def _save_if_due(self) -> None:
+        """Saving takes a twentieth of the time at most. A stream that has an end gets its report only then."""
+        if self.begun and self.unreported and (started := time.monotonic()) >= self.next_save:
+            stored(self.stream, self.job).save(self.out, self._report() if self.follow else None)
+            self.next_save, self.unreported = started + 20 * (time.monotonic() - started), not self.follow
+
+    def _end(self) -> Report:
+        if not self.begun:
+            raise InputError(f"{self.inbox.target}: holds no image that can be read. Check the path.")
+        if not self.examples and (self.out / "report.json").exists():
+            return read_report(self.out)
+        stored(self.stream, self.job).save(self.out, report := self._report())
+        return report
+
+    def _report(self) -> Report:
+        return build_report(self.stream, self.inbox.answered, self.examples, self.unreadable)
+
+
+@contextmanager
+def _alone(out: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(cache_dir("locks") / fingerprint(str(out.resolve()))).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{out}: another `gues adapt` is writing there. Stop it, or choose another --out.") from None
+    with lock:
+        yield
+
+
+def _holds(out: Path, job: dict[str, Any]) -> bool:
+    """Whether `out` holds this very stream."""
+    if not (out / "model.json").is_file() or not (earlier := stream_details(out)):
+        return False
+    if differing := [name for name in job if job[name] != earlier.get(name)]:
+        raise InputError(
+            f"{out} holds a stream that differs in its {' and '.join(differing)}. "
+            "Repeat that command to continue it, choose another --out, or pass --overwrite."
+        )
+    return True
+
+
+def _require_vacant(out: Path, table: Path, images: AnyPath | None, overwrite: bool, *inputs: Path) -> None:
+    vacant(vacant_for_model(out, overwrite), overwrite, *inputs)
+    vacant_for_table(table, overwrite, *inputs)
+    if images:
+        vacant(images, overwrite, *inputs)

@@ -1,0 +1,134 @@
+"""A grader behind one interface: images in, probabilities out, whatever it answers with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from da_core import InputError
+from da_core.data import Array
+from da_core.grades import in_grade_order, severity
+from da_core.tables import class_name
+from scipy.special import expit, softmax
+
+from gues.calling import Answers, Calling
+
+if TYPE_CHECKING:
+    from torch import nn
+
+RETINOPATHY = ("0", "1", "2", "3", "4")
+
+
+@dataclass
+class BlackBox:
+    """The first answer settles the `classes` and `answers` of `calling`: a later one alone could be ambiguous.
+
+    `record` is what a model folder says about this grader, and `weights` what it keeps of one from `gues train`.
+    """
+
+    name: str
+    function: Callable[[Array], Any]
+    calling: Calling
+    record: Mapping[str, Any]
+    network: "Callable[[], nn.Module] | None" = None
+    weights: Mapping[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = self.calling.classes
+        names = tuple(map(class_name, given.split(",") if isinstance(given, str) else given))
+        if len(set(names)) != len(names) or len(names) == 1 or "" in names:
+            raise InputError(f"--classes must name two or more different classes, not {','.join(names)}.")
+        self.calling = replace(self.calling, classes=names)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.calling.classes)
+
+    @property
+    def grades(self) -> Array:
+        """Each output's rank. Names that tell no order are taken as they come, and the evidence then decides."""
+        order = in_grade_order(self.classes) or self.classes
+        return np.array([order.index(name) for name in self.classes], float)
+
+    def __call__(self, images: Array) -> Array:
+        """uint8, N × H × W × 3, to N × C. A bare grade gets all the probability."""
+        values = self._ask(images)
+        kind = self._kind(values) if self.calling.answers == "auto" else self.calling.answers
+        if kind == "grades":
+            self.calling = replace(self.calling, answers=kind, classes=self.classes or RETINOPATHY)
+            return np.eye(len(self.classes))[self._columns(values)]
+        probabilities = self._probabilities(values, kind)
+        classes = self.classes or tuple(map(str, range(probabilities.shape[1])))
+        if probabilities.shape[1] != len(classes):
+            raise InputError(f"{self.name}: has {probabilities.shape[1]} outputs, but {len(classes)} --classes.")
+        self.calling = replace(self.calling, answers=kind, classes=classes)
+        return probabilities
+
+    def meet(self, images: Array) -> None:
+        """Learn the classes, if no answer has shown them yet."""
+        if not self.classes:
+            self(images[:1])
+
+    def _ask(self, images: Array) -> Array:
+        try:
+            answer = self.function(images.copy())  # a function may write to its input
+            answer = answer.numpy(force=True) if hasattr(answer, "detach") else answer
+            values = np.asarray(answer)
+        except InputError:
+            raise
+        except Exception as error:  # the user's own code may raise anything
+            raise InputError(f"{self.name}: failed on uint8 images of shape {images.shape}: {error!r}") from error
+        if values.ndim not in (1, 2) or len(values) != len(images) or not values.size:
+            raise InputError(f"{self.name}: answered {len(images)} images with shape {values.shape}. Give a row each.")
+        if values.dtype.kind == "f" and (np.isnan(values) | np.isposinf(values)).any():
+            raise InputError(f"{self.name}: answered with NaN or infinity. Give probabilities, logits or grades.")
+        return values.reshape(len(images), -1)
+
+    def _kind(self, values: Array) -> Answers:
+        if values.dtype.kind not in "fiub" or (values.shape[1] == 1 and (values == values.round()).all()):
+            return "grades"
+        if values.shape[1] > 1 and _are_shares(values):
+            return "probabilities"
+        if values.shape[1] > 1 and (values.min() < 0 or values.max() > 1):
+            return "logits"
+        raise InputError(
+            f"{self.name}: its answer {values[0].round(3).tolist()} could mean several things. "
+            "Say which with --answers probabilities, logits or grades."
+        )
+
+    def _probabilities(self, values: Array, kind: Answers) -> Array:
+        if values.dtype.kind not in "fiub":
+            raise InputError(f"{self.name}: answered with {values[0].tolist()}, not with {kind}. Check --answers.")
+        values = values.astype(float)
+        if values.shape[1] == 1:
+            positive = expit(values) if kind == "logits" else values
+            values = np.hstack([1 - positive, positive])
+        elif kind == "logits":
+            values = softmax(values, axis=1)
+        if not _are_shares(values):
+            raise InputError(f"{self.name}: its probabilities do not add up to 1. Give one for each class.")
+        return values / values.sum(1, keepdims=True)
+
+    def _columns(self, values: Array) -> list[int]:
+        if values.shape[1] > 1:
+            raise InputError(f"{self.name}: answered each image with {values.shape[1]} values, not with one grade.")
+        if values.dtype.kind == "f" and (values != values.round()).any() and values.min() > -2:  # a regression
+            values = values.round().clip(0, len(self.classes) - 1)
+        columns = {str(index): index for index in range(len(self.classes))}
+        if any(name.isdecimal() for name in self.classes):
+            columns = {}
+        columns |= {name: index for index, name in enumerate(self.classes)}
+        names = [class_name(int(value) if isinstance(value, bool) else value) for value in values[:, 0].tolist()]
+        names = [name if name in columns or severity(name) is None else str(severity(name)) for name in names]
+        if strangers := sorted(set(names) - set(columns)):
+            raise InputError(
+                f"{self.name}: answered {strangers[0]!r}, but its classes are {', '.join(self.classes)}. "
+                "Name them all with --classes."
+            )
+        return [columns[name] for name in names]
+
+
+def _are_shares(values: Array) -> bool:
+    """Rows that add up to 1 or to 100, give or take their rounding."""
+    sums = values.sum(1)
+    return bool(values.min() >= 0) and any(np.allclose(sums, whole, rtol=0.03) for whole in (1, 100))

@@ -1,0 +1,56 @@
+"""What the user can tell us about a grader that we cannot look into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cyclopts import Parameter
+from da_core import InputError
+
+Answers = Literal["auto", "probabilities", "logits", "grades"]
+Pixels = Literal["imagenet", "unit", "raw"]
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Calling:
+    """How to call a grader of your own.
+
+    Parameters
+    ----------
+    classes
+        The name of each of the grader's outputs, with commas between. Unless given, they are the grades 0, 1, 2 and up.
+    size
+        Send each image file's centre square at this many pixels a side, instead of the image as it is.
+    answers
+        What the grader answers with. Needed only where its first answer leaves a doubt.
+    pixels
+        For an ONNX file or torch module that takes floats: imagenet (normalised), unit (0 to 1) or raw (0 to 255).
+    timeout
+        The seconds to wait for a model server, at each of four tries.
+    """
+
+    classes: str | Sequence[str] = ()
+    size: int | None = None
+    answers: Answers = "auto"
+    pixels: Pixels | None = None
+    timeout: float = 60
+
+    def __post_init__(self) -> None:
+        if self.size is not None and not 16 <= self.size <= 4096:
+            raise InputError(f"--size must lie between 16 and 4096, not {self.size}.")
+        if not self.timeout > 0:
+            raise InputError(f"--timeout must be above 0, not {self.timeout}.")
+
+    def scaling(self, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """What to subtract from each channel's 0 to 255, and what to divide by. A guess would be silently wrong."""
+        match self.pixels:
+            case "imagenet":
+                return tuple(255 * v for v in IMAGENET_MEAN), tuple(255 * v for v in IMAGENET_STD)
+            case "unit" | "raw":
+                return (0.0,), (255.0 if self.pixels == "unit" else 1.0,)
+        raise InputError(f"{name}: takes floats. Say how it was trained, with --pixels imagenet, unit or raw.")
+
+
+PLAIN = Calling()

@@ -1,0 +1,61 @@
+"""The paper's source model: the whole network, trained with label smoothing on random crops and mirror images."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from da_core import Options
+from da_core.data import Array, Labelled
+from da_core.devices import autocast
+from da_core.encoders import load_backbone
+from da_core.frozen import Encoder
+from da_core.images import require_readable, square_image
+from da_core.training import Trainer
+from torch import Tensor, nn
+
+from gues.networks import Classifier
+from gues.recipes import Finetuning
+
+
+def finetuned(
+    data: Labelled[list[Path], Array], encoder: Encoder, settings: Finetuning, options: Options
+) -> dict[str, Array]:
+    require_readable(files := data.inputs.items)
+    trainer = Trainer.start(options, encoder, settings, files, data.labels)
+    network = Classifier(load_backbone(encoder.name, encoder.size), len(data.classes), bias=False).to(trainer.device)
+    groups = [
+        {"params": [v for name, v in network.named_parameters() if name.endswith("bias") == bias], "factor": 1 + bias}
+        for bias in (False, True)
+    ]
+    optimiser = torch.optim.SGD(groups, momentum=0.9, weight_decay=1e-4)
+    an_epoch = math.ceil(len(files) / settings.batch)
+
+    def step(index: int) -> dict[str, Tensor]:
+        epochs = (index + 1) / an_epoch
+        share = min(
+            epochs / max(settings.warm_up, 1e-9), (1 + math.cos(math.pi * index / an_epoch / settings.epochs)) / 2
+        )
+        for group in optimiser.param_groups:
+            group["lr"] = settings.learning_rate * share * group["factor"]
+        rows = torch.randperm(len(files))[: settings.batch].numpy()
+        pixels = torch.tensor(np.stack([_view(files[row], encoder.size) for row in rows]), device=trainer.device)
+        with autocast(trainer.device):
+            scores = network(pixels)
+        labels = torch.tensor(data.labels[rows], device=trainer.device)
+        loss = nn.functional.cross_entropy(scores.float(), labels, label_smoothing=0.1)
+        optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1)
+        optimiser.step()
+        return {"loss": loss}
+
+    trainer.run("source", step, settings.epochs * an_epoch, [network, optimiser])
+    return {name: value.numpy(force=True) for name, value in network.state_dict().items()}
+
+
+def _view(file: Path, size: int) -> Array:
+    """At the paper's size, 224 pixels of 256."""
+    top, left = torch.randint(size // 7 + 1, (2,)).tolist()
+    crop = square_image(file, size + size // 7)[top : top + size, left : left + size]
+    return crop[:, ::-1] if torch.rand(()) < 0.5 else crop

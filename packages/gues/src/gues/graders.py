@@ -1,0 +1,71 @@
+"""Opening a grader in whichever form the user has it."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from da_core import InputError
+from da_core.cache import file_digest
+from da_core.data import Array
+from da_core.errors import reading
+from da_core.own_code import OnnxModel, imported, require_onnx
+
+from gues.black_box import BlackBox
+from gues.calling import Calling
+from gues.server import server_grader
+from gues.source import SourceModel
+
+Grader: TypeAlias = Callable[[Array], Any] | str | Path
+
+
+def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
+    """A callable, a torch module, a folder from `gues train`, a URL, an ONNX file or `module:function`."""
+    if callable(grader):
+        return _function(grader, getattr(grader, "__qualname__", type(grader).__name__), calling, device)
+    if (text := str(grader)).lower().startswith(("http://", "https://")):
+        name, ask = server_grader(text, calling.timeout)
+        return BlackBox(name, ask, calling, {"kind": "server", "name": name})
+    if Path(text).is_dir():
+        return SourceModel.load(Path(text)).black_box(text, device)
+    if text.lower().endswith(".onnx"):
+        return _onnx(Path(text), calling)
+    if ":" in text:
+        return _function(imported(text), text, calling, device)
+    raise InputError(f"{text} is not a model folder, an .onnx file, module:function or a URL. Check it.")
+
+
+def _function(function: Callable[[Array], Any], name: str, calling: Calling, device: str) -> BlackBox:
+    record = {"kind": "function", "name": name}
+    if not ("torch" in sys.modules and isinstance(function, sys.modules["torch"].nn.Module)):
+        return BlackBox(name, function, calling, record)
+    import copy
+
+    from da_core.devices import pick_device
+
+    from gues.networks import Scaled, logits
+
+    # A copy, since the user's module must keep its mode and its device.
+    network = Scaled(copy.deepcopy(function), calling, name).to(pick_device(device))
+    return BlackBox(name, partial(logits, network), calling, record, lambda: network)
+
+
+def _onnx(file: Path, calling: Calling) -> BlackBox:
+    require_onnx(str(file), "gues", ["onnxruntime"])
+    with reading(file, "an ONNX model"):
+        model = OnnxModel(file)
+    if len(model.shape) != 4 or 3 not in (model.shape[1], model.shape[3]):
+        raise InputError(f"{file}: takes input of shape {model.shape}. Export it for batches of RGB images.")
+    channels_last = model.shape[3] == 3
+    scaling = None if "uint8" in model.type else [np.array(part, np.float32) for part in calling.scaling(str(file))]
+
+    def ask(images: Array) -> Any:
+        x = (images - scaling[0]) / scaling[1] if scaling else images
+        return model(x if channels_last else np.ascontiguousarray(x.transpose(0, 3, 1, 2)))
+
+    side = model.shape[2]
+    calling = replace(calling, size=side) if isinstance(side, int) else calling
+    return BlackBox(str(file), ask, calling, {"kind": "onnx", "name": str(file.resolve()), "digest": file_digest(file)})

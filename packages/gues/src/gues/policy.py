@@ -1,0 +1,133 @@
+"""What the default recipe learns from the grader's answers, in three steps. `logs` are log probabilities.
+
+No step looks at how common a grade should be. Without labels, a biased grader and a different case mix give the
+same answers, so the mean grade stays where the grader put it.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from da_core.data import Array
+from scipy.special import softmax
+
+LEAST_AGREEMENT, MOST_BETTER_ORDERS, STANDARD_ERRORS = 0.5, 0.1, 3
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Step 1: the mean over the views that agree with the first, each less its own bias. `logs` are N × views × C."""
+
+    agreement: Array
+    offsets: Array
+
+    @classmethod
+    def fit(cls, logs: Array) -> "Pooling":
+        logs = logs - logs.mean(2, keepdims=True)
+        agreement = [correlation(logs[:, 0], logs[:, view]) for view in range(logs.shape[1])]
+        return cls(np.array(agreement), (logs - logs[:, :1]).mean(0))
+
+    @property
+    def trusted(self) -> Array:
+        return self.agreement >= LEAST_AGREEMENT
+
+    def __call__(self, logs: Array) -> Array:
+        return (logs - self.offsets)[:, self.trusted].mean(1)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Step 2: the share of the grader's severity that its own views do not confirm goes to the bright spots.
+
+    Severity is the slope of the logs along the grades. Its mean and spread over the stream are kept.
+    """
+
+    ramp: Array
+    weight: float
+    correlation: float
+    centres: Array
+    coefficients: Array
+
+    @classmethod
+    def fit(cls, views: Array, pooled: Array, spots: Array, grades: Array) -> "Blend":
+        """`views` are the trusted ones. The spots get no weight unless they clearly rise with the grader's severity."""
+        ramp = (grades - grades.mean()) / np.linalg.norm(grades - grades.mean())
+        severities, opinions = views @ ramp, np.column_stack([pooled @ ramp, spots])
+        together = correlation(*opinions.T)
+        if together < STANDARD_ERRORS / np.sqrt(len(spots)):
+            return cls(ramp, 0, together, opinions.mean(0), np.zeros(2))
+        weight = 1 - np.mean([correlation(severities[:, 0], other) for other in severities.T[1:]]) ** 2
+        coefficients = np.array([1 - weight, weight]) / opinions.std(0)
+        coefficients *= opinions[:, 0].std() / (opinions @ coefficients).std()
+        return cls(ramp, float(weight), together, opinions.mean(0), coefficients - (1, 0))
+
+    def __call__(self, logs: Array, spots: Array) -> Array:
+        change = (np.column_stack([logs @ self.ramp, spots]) - self.centres) @ self.coefficients
+        return logs + np.outer(change, self.ramp)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Step 3: the grade that adds most to the expected accuracy plus quadratic kappa, at a given mean grade.
+
+    With D_ij = (i − j)², kappa is 1 − o/e, where o = E D[truth, said] and e is the same for independent draws. So for
+    probabilities p and their mean q, saying j is worth p_j − (pD)_j / e + (qD)_j o / e², less a price for each grade.
+    """
+
+    worth: Array
+    bonus: Array
+    temperature: float
+
+    @classmethod
+    def fit(cls, logs: Array, grades: Array, mean_grade: float, temperature: float) -> "Decision":
+        p, distances = softmax(logs / temperature, axis=1), np.subtract.outer(grades, grades) ** 2
+        said, errors, chance = p.argmax(1), p @ distances, p.mean(0) @ distances
+        for _ in range(4):  # o and e depend on the decisions, and settle at once
+            observed, expected = errors[np.arange(len(p)), said].mean(), chance[said].mean()
+            worth, bonus = np.eye(len(grades)) - distances / expected, chance * observed / expected**2
+            said = (p @ worth + bonus).argmax(1)
+        return cls(worth, bonus - _price(p @ worth + bonus, grades, mean_grade) * grades, temperature)
+
+    def __call__(self, logs: Array) -> Array:
+        """Scores that add up to 1, and are highest at the decision."""
+        values = softmax(logs / self.temperature, axis=1) @ self.worth + self.bonus
+        return softmax(values * len(self.bonus) / np.ptp(self.worth) ** 0.5, axis=1)
+
+
+def better_orders(logs: Array, grades: Array) -> float:
+    """The share of the classes' orders along which the answers vary more than along this one.
+
+    It is near 0 for grades in their true order, and anywhere for classes that have no order.
+    """
+    ramps = (grades - grades.mean())[_orders(len(grades))]
+    variances = np.sum(ramps @ np.cov(logs.T) * ramps, axis=1)
+    return float(np.mean(variances > variances[0] * (1 + 1e-6)))
+
+
+def correlation(a: Array, b: Array) -> float:
+    """Pooled over columns; 0 where nothing varies."""
+    a, b = a - a.mean(0), b - b.mean(0)
+    scale = np.sqrt(np.vdot(a, a) * np.vdot(b, b))
+    return float(np.vdot(a, b) / scale) if scale > 1e-9 else 0.0
+
+
+@cache
+def _orders(count: int) -> Array:
+    """The given order, then random ones."""
+    given = np.tile(np.arange(count), (1000, 1))
+    return np.vstack([given[:1], np.random.default_rng(0).permuted(given, axis=1)])
+
+
+def _price(values: Array, grades: Array, mean_grade: float) -> float:
+    """By bisection, the price nearest to 0 at which the decisions' mean grade is the given one, or just below."""
+
+    def excess(price: float) -> float:
+        return float(grades[(values - price * grades).argmax(1)].mean()) - mean_grade
+
+    if abs(start := excess(0)) < 1e-9:
+        return 0
+    low, high = sorted((0, np.copysign(np.ptp(values) + 1, start)))
+    for _ in range(20):
+        middle = (low + high) / 2
+        low, high = (middle, high) if excess(middle) > 1e-9 else (low, middle)
+    return high

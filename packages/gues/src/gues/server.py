@@ -1,0 +1,71 @@
+"""A grader behind an MLflow model server. Images go to the given address alone: no proxy, and no redirect."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+from da_core import InputError
+from da_core.data import Array
+
+MOST_PIXELS, PIXELS_A_REQUEST = 1024**2, 2**20
+RETRIES = urllib3.Retry(
+    3,
+    redirect=False,
+    allowed_methods=None,
+    status_forcelist=(429, 502, 503, 504),
+    backoff_factor=0.5,
+    raise_on_status=False,
+    respect_retry_after_header=False,
+)
+
+
+def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], list[Any]]]:
+    """The address without anything secret, and the function that asks there."""
+    try:
+        url = urllib3.util.parse_url(address)
+    except urllib3.exceptions.LocationParseError:
+        raise InputError("The model server's address cannot be read. Give it as http://HOST:PORT.") from None
+    url = url._replace(path="/invocations" if url.path in (None, "/") else url.path)
+    name, pool = url._replace(auth=None, query=None, fragment=None).url, urllib3.PoolManager()
+    headers = urllib3.make_headers(basic_auth=unquote(url.auth)) if url.auth else {}
+    if token := os.environ.get("GUES_TOKEN"):
+        headers["authorization"] = f"Bearer {token.strip()}"
+
+    def request(images: Array) -> list[Any]:
+        try:
+            response = pool.request(
+                "POST",
+                url._replace(auth=None).url,
+                json={"inputs": images.tolist()},
+                headers=headers,
+                timeout=timeout,
+                retries=RETRIES,
+                redirect=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = type(getattr(error, "reason", error)).__name__
+            raise InputError(f"{name}: no answer in 4 tries ({cause}). Check the server, or raise --timeout.") from None
+        if response.status != 200:
+            said = " ".join(response.data[:300].decode(errors="replace").split())
+            raise InputError(
+                f"{name}: answered with status {response.status} ({said}). "
+                f"It was sent uint8 images of shape {images.shape}; --size changes that."
+            )
+        return _rows(response.json()["predictions"])
+
+    def ask(images: Array) -> list[Any]:
+        if (pixels := images.shape[1] * images.shape[2]) > MOST_PIXELS:
+            raise InputError(f"{name}: images above 1024 × 1024 are too large to send. Give the model's own --size.")
+        step = PIXELS_A_REQUEST // pixels
+        return [row for start in range(0, len(images), step) for row in request(images[start : start + step])]
+
+    return name, ask
+
+
+def _rows(predictions: Any) -> list[Any]:
+    """MLflow sends an array as lists, one named tensor as an object, and a data frame as records."""
+    if isinstance(predictions, dict):
+        (predictions,) = predictions.values()
+    return [list(row.values()) if isinstance(row, dict) else row for row in predictions]

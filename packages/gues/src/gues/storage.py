@@ -1,0 +1,68 @@
+"""A stream as a model folder, and back."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from da_core import InputError
+from da_core.errors import reading
+from da_core.models import StoredModel
+
+from gues.black_box import BlackBox
+from gues.calling import Calling
+from gues.graders import Grader, open_grader
+from gues.recipes import Recipe
+from gues.source import METHOD
+from gues.stream import Stream
+
+DAMAGED = "Restore it from a copy."
+
+
+def job_of(grader: BlackBox, recipe: Recipe, seed: int, target: Path) -> dict[str, Any]:
+    """What a command must repeat to continue a stream. Taken before the grader's first answer; holds no credential."""
+    options = asdict(grader.calling) | {"classes": list(grader.classes)}
+    del options["timeout"]
+    settings = recipe.model_dump(mode="json", exclude={"encoder", "c", "finetuning"})
+    return {
+        "grader": grader.record,
+        "options": options,
+        "settings": settings,
+        "seed": seed,
+        "target": str(target.resolve()),
+    }
+
+
+def stored(stream: Stream, job: Mapping[str, Any], learned: bool = True) -> StoredModel:
+    grader = stream.grader
+    details = {"classes": grader.classes, "answers": grader.calling.answers, **job}
+    return StoredModel(METHOD, details, {**grader.weights, **(stream.state() if learned else {})})
+
+
+def stream_details(folder: Path) -> Mapping[str, Any] | None:
+    """None for a folder from `gues train`."""
+    details = StoredModel.load(folder, METHOD).details
+    return details if "target" in details else None
+
+
+def restored(folder: Path, named: Grader | None, timeout: float, device: str) -> Stream:
+    """The adapted stream in `folder`. A function or server must be `named` again: a folder could be anyone's."""
+    model = StoredModel.load(folder, METHOD)
+    with reading(folder, "a model", DAMAGED):
+        details, record = model.details, model.details["grader"]
+        if named is None and record["kind"] in ("function", "server"):
+            raise InputError(f"{folder} was adapted with {record['name']}. If you trust it, give it as --grader.")
+        if named is None and record["kind"] == "onnx":
+            named = Path(record["name"])
+            if not (named.suffix.lower() == ".onnx" and named.is_file()):
+                raise InputError(f"{folder} was adapted with {named}, which is gone. Give its place as --grader.")
+        settled = {"classes": details["classes"], "answers": details["answers"], "timeout": timeout}
+        calling, recipe = Calling(**details["options"] | settled), Recipe.model_validate(details["settings"])
+    grader = open_grader(folder if named is None else named, calling, device)
+    if "digest" in record and grader.record.get("digest") != record["digest"]:
+        raise InputError(f"{grader.name} is not the grader that {folder} was adapted with. Give that one.")
+    with reading(folder, "a model", DAMAGED):
+        stream = Stream(grader, recipe, details["seed"], device)
+        if "history.images" in model.weights:  # a stream can stop before its first save
+            stream.restore(model.weights)
+    return stream

@@ -1,0 +1,59 @@
+"""What `train`, `predict` and `evaluate` do, from the user's files to what they get."""
+
+from pathlib import Path
+
+import numpy as np
+from da_core import AnyPath, Options, Scores
+from da_core.classification import Predictions
+from da_core.data import Unlabelled
+from da_core.frozen import with_encoder
+from da_core.grades import gradable
+from da_core.images import IMAGE_SUFFIXES
+from da_core.labels import labelled_files, plain_files
+from da_core.models import vacant_for_model
+from da_core.outputs import vacant_for_table
+from da_core.progress import progress
+from da_core.samples import require_classes
+
+from gues.batches import batches
+from gues.calling import Calling
+from gues.graders import Grader, open_grader
+from gues.metrics import grade_scores
+from gues.recipes import Recipe, chosen_recipe
+from gues.source import SourceModel
+from gues.storage import restored, stream_details
+from gues.stream import Stream
+
+
+def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
+    out, recipe = vacant_for_model(out, options.overwrite), chosen_recipe(with_encoder(options, encoder))
+    require_classes(data := gradable(labelled_files(Path(source), IMAGE_SUFFIXES)))
+    SourceModel.fit(data, recipe, options).stored().save(out)
+
+
+def predict(
+    model: Grader, data: AnyPath, out: AnyPath, grader: Grader | None, calling: Calling, options: Options
+) -> None:
+    out = vacant_for_table(out, options.overwrite, data)
+    _predictions(model, plain_files(Path(data), IMAGE_SUFFIXES), grader, calling, options.device).write(out)
+
+
+def evaluate(model: Grader, data: AnyPath, grader: Grader | None, calling: Calling, options: Options) -> Scores:
+    truth = gradable(labelled_files(Path(data), IMAGE_SUFFIXES))
+    return grade_scores(_predictions(model, truth.inputs, grader, calling, options.device), truth)
+
+
+def _predictions(
+    model: Grader, data: Unlabelled[list[Path]], grader: Grader | None, calling: Calling, device: str
+) -> Predictions:
+    if callable(model) or not (folder := Path(model)).is_dir():
+        stream = Stream(open_grader(model, calling, device), Recipe())
+    elif stream_details(folder):
+        stream = restored(folder, grader, calling.timeout, device)
+    elif (source := SourceModel.load(folder)).frozen:
+        return Predictions.most_probable(data.ids, source.classes, source.on_files(data.items, device))
+    else:
+        stream = Stream(source.black_box(str(folder), device), Recipe())
+    files = progress(zip(data.ids, data.items, strict=True), "Grading", len(data))
+    scores = np.concatenate([stream.predict(pixels) for _, pixels in batches(files, stream)])
+    return Predictions.most_probable(data.ids, stream.grader.classes, scores)
