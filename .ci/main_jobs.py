@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+ENCODER = "encoder = { name = 'encoder', size = 32 }"
+
 
 def run(line: str, settings: str = "") -> None:
     Path("brief.toml").write_text(settings)
@@ -20,20 +22,36 @@ def write_embeddings() -> None:
     np.savez("target.npz", x=target + 1, y=y)
 
 
-def classifier(name: str) -> str:
-    """On images, so that the encoder's libraries are needed too."""
+def write_encoder() -> None:
     import timm
-    from PIL import Image
 
     timm.models.save_for_hf(timm.create_model("test_resnet"), "encoder", safe_serialization=True)
+
+
+def classifier(name: str) -> str:
+    """On images, so that the encoder's libraries are needed too."""
+    from PIL import Image
+
+    write_encoder()
     random = np.random.default_rng(0)
     for index in range(48):
         (folder := Path("source" if index < 24 else "target", "ab"[index % 2])).mkdir(parents=True, exist_ok=True)
         Image.fromarray(random.integers(0, 100 + 150 * (index % 2), (32, 32, 3), np.uint8)).save(
             folder / f"{index}.png"
         )
-    run(f"{name} adapt --source source --target target --out model", "encoder = { name = 'encoder', size = 32 }")
+    run(f"{name} adapt --source source --target target --out model", ENCODER)
     run(f"{name} predict model target --out found.csv")
+    return "found.csv"
+
+
+def gues(name: str) -> str:
+    from gues.synthetic import CAMERAS, write_fundi
+
+    write_encoder()
+    for seed, site in enumerate(CAMERAS):
+        write_fundi(Path(site), 50, CAMERAS[site], seed)
+    run("gues train --source hospital --out grader", ENCODER)
+    run("gues adapt --model grader --target clinic --out model --predictions found.csv")
     return "found.csv"
 
 
@@ -64,7 +82,14 @@ def da_bench(name: str) -> str:
     return "da-bench-results"
 
 
-JOBS = {"fomo-shift": classifier, "noisy-unida": classifier, "olva": olva, "irg-sfod": irg_sfod, "da-bench": da_bench}
+JOBS = {
+    "fomo-shift": classifier,
+    "noisy-unida": classifier,
+    "gues": gues,
+    "olva": olva,
+    "irg-sfod": irg_sfod,
+    "da-bench": da_bench,
+}
 
 
 def main(name: str) -> None:
