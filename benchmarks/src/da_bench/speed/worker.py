@@ -19,8 +19,10 @@ def run_case(case: Case, small: bool) -> Timing:
         python, variables = Path(sys.executable), dict(os.environ)
         if case.needs_detectron2:
             from irg_sfod import environment
+            from irg_sfod.worker import KEEP_MEMORY
 
             python, variables = environment.interpreter(), stack.enter_context(environment.lent_packages())
+            variables |= KEEP_MEMORY  # as in every irg-sfod job, and here for the peer too
             for package in ("da_bench", "psutil"):  # psutil's one build serves every Python
                 Path(variables["PYTHONPATH"], package).symlink_to(str(files(package)))
         # Cases fill caches and stores of their own, never the user's.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,7 @@ class Slides:
             require_width(read_embeddings(self.files[slide]).items, self.width, self.files[slide]), np.float32
         )
 
+    @cached_property
     def means(self) -> Array:
         return np.stack([tiles.mean(0) for tiles in self])
 

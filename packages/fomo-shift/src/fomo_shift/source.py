@@ -49,7 +49,7 @@ def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Op
     """Its score on its own domain comes from cross-validation, by group."""
     settings, count = model.recipe.head, len(truth.classes)
     if isinstance(x, Slides) and not model.attends:
-        x = x.means()
+        x = x.means
 
     def fitted(rows: Array) -> Callable[[Array], Array]:
         if not isinstance(part := _take(x, rows), Slides):
@@ -72,7 +72,7 @@ def with_own_head(model: Model, x: Array | Slides, truth: Truth | None, name: st
         raise InputError("A head of your own gets each slide's mean. Leave out attention pooling, or use `transform`.")
     rows = np.unique(np.linspace(0, len(x) - 1, PROBE_ROWS).astype(int))
     probe = _take(x, rows)
-    probe = probe.means() if isinstance(probe, Slides) else probe
+    probe = probe.means if isinstance(probe, Slides) else probe
     head = load_head(name).calibrated(probe)
     probabilities = head(probe)
     model = replace(

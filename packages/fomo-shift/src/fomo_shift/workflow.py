@@ -112,8 +112,10 @@ def _fit(
         survey = take_survey(target, reference, model.head, options.seed, groups)
         return fit_adapter(target, reference, survey, model.head, settings, options)
     # Tiles of one slide are not independent, and have no class of their own: the evidence comes from slide means.
-    (target_means, target_tiles), (means, tiles) = target.summary(options.seed), reference.summary(options.seed)
-    survey = take_survey(target_means, means, None if model.attends else model.head, options.seed, groups)
     if isinstance(settings, Guarded):
         settings = settings.model_copy(update={"by_class": False})
+        target_means, means = target_tiles, tiles = target.means, reference.means  # it looks at no tile
+    else:
+        (target_means, target_tiles), (means, tiles) = target.summary(options.seed), reference.summary(options.seed)
+    survey = take_survey(target_means, means, None if model.attends else model.head, options.seed, groups)
     return fit_adapter(target_tiles, tiles, survey, None, settings, options)

@@ -20,6 +20,7 @@ from torchvision.ops import box_iou
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from irg_sfod.boxes import Detections
+from irg_sfod.pooling import aligned
 from irg_sfod.readers.records import upright_size
 from irg_sfod.views import UNSURE, Example
 
@@ -94,17 +95,27 @@ class Detector:
         image = open_image(file, at_least=2 * min(width, height))
         return pil_to_tensor(image.resize((width, height), Image.Resampling.BILINEAR))
 
-    def features(self, pixels: Sequence[Tensor]) -> Features:
+    def batch(self, pixels: Sequence[Tensor]) -> Any:
+        """The backbone's input, as detectron2's `ImageList`."""
         blue_first = self.config.INPUT.FORMAT == "BGR"
         images = self.network.preprocess_image([{"image": image.flip(0) if blue_first else image} for image in pixels])
-        return Features(self.network.backbone(images.tensor.contiguous(memory_format=torch.channels_last)), images)
+        images.tensor = images.tensor.contiguous(memory_format=torch.channels_last)
+        return images
+
+    def features(self, pixels: Sequence[Tensor]) -> Features:
+        images = self.batch(pixels)
+        return Features(self.network.backbone(images.tensor), images)
 
     def regions(self, features: Features, corners: Sequence[Tensor]) -> Tensor:
         """The box head's features of each image's boxes, one row a box."""
         heads, boxes = self.network.roi_heads, [Boxes(image) for image in corners]
         if isinstance(heads, Res5ROIHeads):
             return heads.res5(heads.pooler([features.maps[name] for name in heads.in_features], boxes)).mean((2, 3))
-        pooled = heads.box_pooler([features.maps[name] for name in heads.box_in_features], boxes)
+        maps, (first, *others) = [features.maps[name] for name in heads.box_in_features], heads.box_pooler.level_poolers
+        if maps[0].is_cpu and not others and getattr(first, "aligned", False) and first.sampling_ratio > 0:
+            pooled = aligned(maps[0], corners, first.spatial_scale, first.output_size[0], first.sampling_ratio)
+        else:
+            pooled = heads.box_pooler(maps, boxes)
         return heads.box_head(pooled).flatten(1)
 
     @torch.no_grad()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms.v2.functional import center_crop
 
 from irg_sfod.detector import BATCH_PIXELS, BatchNorm, Detector
@@ -37,8 +37,10 @@ def renormalised(source: Detector, files: Sequence[Path], stages: int) -> Detect
         layer.momentum = None  # a plain mean over the batches
     size = max(BATCH_PIXELS // detector.read(files[0])[0].numel(), LEAST_BATCH)
     count = max(len(files) // size, 1)
+    parts = detector.network.backbone.named_modules()
+    early = nn.Sequential(*(part for name, part in parts if name.split(".")[-1] in STAGES[:stages]))
     for start in range(count):
-        detector.features(_cropped_alike([detector.read(file) for file in files[start::count]], detector))
+        early(detector.batch(_cropped_alike([detector.read(file) for file in files[start::count]], detector)).tensor)
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.momentum = momentum
     detector.network.eval()
