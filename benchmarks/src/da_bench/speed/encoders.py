@@ -19,7 +19,7 @@ SIDE, LEAST_COSINE = 224, 0.999
 
 
 def resnet(folder: Path, small: bool) -> Contest:
-    return _contest(folder, _untrained("test_resnet", folder) if small else "resnet50.tv_in1k", 5 if small else 64)
+    return _contest(folder, untrained("test_resnet", folder) if small else "resnet50.tv_in1k", 5 if small else 64)
 
 
 def dinov2(folder: Path, small: bool) -> Contest:
@@ -33,7 +33,7 @@ def dinov2(folder: Path, small: bool) -> Contest:
         for _ in range(round(operations / (2 * a.numel() * b.shape[1]))):
             torch.mm(a, b, out=out)
 
-    return _contest(folder, _untrained("test_vit", folder) if small else Encoder().name, count, products)
+    return _contest(folder, untrained("test_vit", folder) if small else Encoder().name, count, products)
 
 
 def _contest(folder: Path, name: str, count: int, limit: Work | None = None) -> Contest:
@@ -70,12 +70,13 @@ def _photographs(folder: Path, count: int) -> list[Path]:
     return files
 
 
-def _untrained(name: str, folder: Path) -> str:
+def untrained(name: str, folder: Path, **options: Any) -> str:
+    """A local timm folder with random weights."""
     import timm
 
     torch.manual_seed(0)
-    timm.models.save_for_hf(timm.create_model(name), folder / "encoder", safe_serialization=True)
-    return str(folder / "encoder")
+    timm.models.save_for_hf(timm.create_model(name, **options), saved := str(folder / name), safe_serialization=True)
+    return saved
 
 
 CASES = [

@@ -2,18 +2,19 @@
 
 import copy
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from da_bench.speed.cases import Case, Contest, close
+from da_bench.speed.encoders import untrained
 
 THRESHOLD = 0.3
 
 
 def step(folder: Path, small: bool) -> Contest:
     """The default detector, untrained, under the paper's losses. The answer is each loss, and the gradient."""
-    import timm
     from irg_sfod.algorithm import MeanTeacher
     from irg_sfod.architectures import new_detector
     from irg_sfod.readers import TRAINING, labelled_images
@@ -23,15 +24,14 @@ def step(folder: Path, small: bool) -> Contest:
 
     from da_bench.speed.plain import irg_sfod as plain
 
-    torch.manual_seed(0)
-    timm.models.save_for_hf(timm.create_model("resnet18", zero_init_last=False), folder, safe_serialization=True)
+    backbone = untrained("resnet18", folder, zero_init_last=False)
     data = labelled_images(write_domain(folder / "images", 4, fog=False), TRAINING)
-    detector = new_detector(data, Training(backbone=str(folder), size=64 if small else 256), torch.device("cpu"))
+    detector = new_detector(data, Training(backbone=backbone, size=64 if small else 256), torch.device("cpu"))
     labels = Labels(rule="fixed", threshold=THRESHOLD, unsure=1)
     teaching = MeanTeacher(detector, settings := RECIPES["paper"].teaching.model_copy(update={"labels": labels}))
     weak = [detector.read(file) for file in data.inputs.items]
     strong = [StrongView.of(pixels, settings.views) for pixels in weak]
-    stock = copy.deepcopy(teaching).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    stock: Any = copy.deepcopy(teaching).to(memory_format=torch.contiguous_format)
 
     def answer(losses: dict[str, Tensor], learner: torch.nn.Module) -> tuple[Tensor, Tensor]:
         terms = torch.stack([losses[name] for name in sorted(losses)])

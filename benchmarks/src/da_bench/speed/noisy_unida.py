@@ -15,6 +15,7 @@ from noisy_unida.space import projection
 from torch import Tensor, nn
 
 from da_bench.speed.cases import Case, Contest, close
+from da_bench.speed.encoders import untrained
 from da_bench.speed.fomo_shift import CLASSES, domains
 from da_bench.speed.plain import noisy_unida as plain
 
@@ -26,7 +27,8 @@ def embeddings(folder: Path, small: bool) -> Contest:
     steps, width = (5, 24) if small else (100, 384)
     source, target, labels, _ = domains(36 * steps, width)
     torch.manual_seed(0)
-    features = RowFeatures(*map(torch.from_numpy, projection(source, target)), None)
+    centre, basis = map(torch.from_numpy, projection(source, target))
+    features = RowFeatures(centre, basis, None)
     batches = zip(*(torch.from_numpy(array).split(36) for array in (source, labels, target)), strict=True)
     network = TwoHeads(features, CLASSES)
     return _contest(network, features, list(batches), Divergence(warm_up=0))
@@ -34,20 +36,17 @@ def embeddings(folder: Path, small: bool) -> Contest:
 
 def finetuning(folder: Path, small: bool) -> Contest:
     """An untrained ResNet. The threshold is high, so that some of its samples look common and every step is taken."""
-    import timm
     from da_core.encoders import normalised
 
     name, size, batch = ("test_resnet", 32, 6) if small else ("resnet18", 112, 18)
-    torch.manual_seed(0)
-    timm.models.save_for_hf(timm.create_model(name), folder, safe_serialization=True)
-    features = PixelFeatures(Encoder(name=str(folder), size=size), pretrained=True)
+    features = PixelFeatures(Encoder(name=untrained(name, folder), size=size), pretrained=True)
     x, t = torch.randint(256, (2, batch, size, size, 3), dtype=torch.uint8)
 
     class Stock(nn.Sequential):
         def forward(self, pixels: Tensor) -> Tensor:
             return self[0](normalised(self[0], pixels).contiguous())
 
-    stock = Stock(copy.deepcopy(features.backbone).to(memory_format=torch.contiguous_format))  # type: ignore[call-overload]
+    stock = Stock(copy.deepcopy(features.backbone).to(memory_format=torch.contiguous_format))
     network, bare = TwoHeads(features, CLASSES), copy.deepcopy(features).train()
 
     def passes() -> None:

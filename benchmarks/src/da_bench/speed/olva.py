@@ -4,6 +4,7 @@ import copy
 import io
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ def step(folder: Path, small: bool) -> Contest:
     size, batch, steps = (64, 3, 2) if small else (256, 16, 3)
     recipe, settings = RECIPES["paper"], Alignment(steps=steps, batch=batch, learning_rate=1e-4, optimiser="adam")
     source, target = (_slices(modality, size) for modality in ("mr", "ct"))
-    grid = Grid.model_construct(size=size)  # type: ignore[call-arg]
+    grid = Grid.model_construct(size=size)
     torch.manual_seed(0)
     start = Model.untrained(recipe, grid, {str(value): [value] for value in VALUES[1:]}, [], [], torch.device("cpu"))
 
@@ -43,7 +44,7 @@ def step(folder: Path, small: bool) -> Contest:
         return change(model.network)
 
     def theirs() -> torch.Tensor:
-        network = copy.deepcopy(start.network).to(memory_format=torch.contiguous_format).train()  # type: ignore[call-overload]
+        network: Any = copy.deepcopy(start.network).to(memory_format=torch.contiguous_format).train()
         optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate)
         torch.manual_seed(0)
         for _ in range(steps):
@@ -67,7 +68,7 @@ def distances(folder: Path, small: bool) -> Contest:
 
     def ours() -> tuple[float, float] | None:
         found = match(a, b, np.diag([*spacing, 1]))
-        return found and (found.assd_mm, found.hd95_mm)
+        return (found.assd_mm, found.hd95_mm) if found else None
 
     def by_monai() -> tuple[float, float]:
         pair = torch.from_numpy(a), torch.from_numpy(b)
@@ -80,8 +81,8 @@ def distances(folder: Path, small: bool) -> Contest:
 
 def _slices(modality: str, size: int) -> Slices:
     image, mask, _ = phantom(replace(MODALITIES[modality], shape=(size, size, 16)), 0)
-    image = torch.from_numpy((image - image.mean()) / image.std()).permute(2, 0, 1)
-    return Slices([Stack(image, 1, torch.from_numpy(np.searchsorted(VALUES, mask)).permute(2, 0, 1))], io.BytesIO())
+    slices = torch.from_numpy((image - image.mean()) / image.std()).permute(2, 0, 1)
+    return Slices([Stack(slices, 1, torch.from_numpy(np.searchsorted(VALUES, mask)).permute(2, 0, 1))], io.BytesIO())
 
 
 CASES = [

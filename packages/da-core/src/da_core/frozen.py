@@ -112,7 +112,7 @@ def _network(encoder: Encoder) -> "torch.nn.Module":
 
     from da_core.encoders import load_backbone
 
-    return load_backbone(encoder.name, encoder.size).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return load_backbone(encoder.name, encoder.size).eval().to(memory_format=torch.channels_last)
 
 
 def with_encoder(options: Options, name: str | None) -> Options:

@@ -61,7 +61,7 @@ class PixelFeatures(nn.Module):
         self.backbone = load_backbone(encoder.name, encoder.size, pretrained=pretrained)
         with torch.no_grad():
             self.width: int = self.backbone.eval()(torch.zeros(1, 3, encoder.size, encoder.size)).shape[1]
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def fixed(self, pixels: Tensor) -> Tensor:
         from da_core.encoders import normalised
