@@ -64,4 +64,4 @@ class Outbox:
     def _note(self, error: Exception) -> None:
         if not self._fault:
             self._fault = without_passwords(str(error)).partition("\n")[0][:200]
-            print(f"The store cannot be reached, so results wait on disk. {self._fault}", file=sys.stderr)
+            print(f"The store is down or refuses, so results wait on disk. {self._fault}", file=sys.stderr)

@@ -49,6 +49,10 @@ class Run:
     def code(self) -> str:
         return code_version(self.package)
 
+    @property
+    def may_lack_labels(self) -> bool:
+        return self.benchmark.layout == "own" and "test" not in self.benchmark.options
+
     def settings(self, recipe: str) -> dict[str, Any]:
         return merged(self.benchmark.settings, self.benchmark.recipe_settings.get(recipe, {}))
 
@@ -160,8 +164,7 @@ class Runner:
         adapted = once(self._call(run, jobs.adapt, key, *arguments), NoneType)
 
         models = [baseline, adapted.folder / jobs.MODEL]
-        optional = benchmark.layout == "own" and "test" not in benchmark.options
-        key += [task.test.digest, optional]
+        key += [task.test.digest, optional := run.may_lack_labels]
         call = self._call(run, jobs.compare, key, method, models, task.test.path, optional, options)
         found = once(call, jobs.Comparison).value
 
@@ -194,7 +197,8 @@ def _identified(run: Run, task: Task) -> dict[str, str]:
     """`setup` is the settings and the data. With the code it makes a `series`, and with a seed an `identity`."""
     benchmark = run.benchmark
     folds = [[part.digest for part in pair] for pair in task.supervised if benchmark.ceiling]
-    setup = fingerprint(run.name, run.described(run.recipe), run.described(benchmark.baseline), task.digest, folds)
+    scoring = "if labelled" if run.may_lack_labels else folds
+    setup = fingerprint(run.name, run.described(run.recipe), run.described(benchmark.baseline), task.digest, scoring)
     series = fingerprint(setup, run.code)
     tags = {"setup": setup, "series": series, "identity": fingerprint(series, run.seed)}
     return tags | {"data_fingerprint": task.digest}

@@ -1,0 +1,189 @@
+"""Nothing is lost or done twice."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from da_bench import worker
+from da_bench.commands import main
+from da_bench.stored import PARENT
+
+pytestmark = pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")
+
+GATED = 'recipes = ["default", "waits"]\nrecipe_settings.waits.gate = "gate"'
+
+
+def has_ended(number):
+    try:
+        return psutil.Process(number).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_only_a_change_of_settings_seed_data_or_code_makes_new_work(bench):
+    bench.suite("")
+    everything = ["adapt away default 0", "train home 0"]
+    assert (bench.run(), bench.calls()) == (0, everything)
+    os.utime("data/away.npz", (0, 0))
+    assert (bench.run(), bench.calls(), len(bench.runs())) == (0, [], 1)
+
+    bench.domain("away", 4)
+    assert (bench.run(), bench.calls()) == (0, ["adapt away default 0"])
+    assert (bench.run("--seed", "1"), bench.calls()) == (0, ["adapt away default 1", "train home 1"])
+    bench.suite("settings.rate = 2")
+    assert (bench.run(), bench.calls()) == (0, everything)
+    bench.module.write_text(f"{bench.module.read_text()}\nEDITED = True\n")
+    assert (bench.run(), bench.calls(), len(bench.runs())) == (0, everything, 5)
+
+    shutil.rmtree("da-bench-results/work")
+    assert (bench.run(), bench.calls(), len(bench.runs())) == (0, [], 5)
+
+
+def test_a_list_of_images_counts_by_the_images(tmp_path):
+    from da_bench.identity import stamp
+    from da_bench.tasks import prepare
+    from PIL import Image
+
+    (listing := tmp_path / "list.csv").write_text("file,label\na.png,cat\n")
+    options, results, tasks = {"source": listing, "target": listing}, tmp_path / "results", []
+    results.mkdir()
+    for size in (4, 40):
+        Image.new("RGB", (size, size)).save(tmp_path / "a.png")
+        tasks.append(prepare(results, "own", None, ("a", "b"), options, results))
+    assert tasks[0].digest != tasks[1].digest
+    assert tasks[0].stamp != stamp(tasks[0].origins, results) == tasks[1].stamp
+
+
+def test_source_models_and_ceilings_are_shared_by_all_with_the_same_inputs(bench):
+    bench.suite('layout = "classes"\npath = "data"\ntasks = [["home", "away"], ["far", "away"], ["home", "far"]]')
+    assert bench.run("--data", ".", "--jobs", "2") == 0
+    trained = [call.split()[1] for call in bench.calls() if call.startswith("train")]
+    assert trained == ["far", "home", "train-0", "train-0", "train-1", "train-1", "train-2", "train-2"]
+    assert all(run.data.metrics["supervised"] > 85 for run in bench.runs())
+
+
+def test_seeds_nest_under_their_mean_as_they_arrive(bench):
+    bench.suite("")
+    assert (bench.run(), bench.runs("mean")) == (0, [])
+    assert bench.run("--seed", "0", "--seed", "3", "--seed", "5") == 0
+    (parent,), seeds = bench.runs("mean"), bench.runs()
+    gains = [run.data.metrics["gain"] for run in seeds]
+    assert len(set(gains)) == 3
+    assert {run.data.tags[PARENT] for run in seeds} == {parent.info.run_id}
+    assert parent.data.metrics["gain"] == pytest.approx(sum(gains) / 3)
+    assert parent.data.metrics["gain_low"] < sum(gains) / 3 < parent.data.metrics["gain_high"]
+    assert (parent.info.status, parent.data.tags["seeds"]) == ("FINISHED", "0 3 5")
+    assert sorted(given.tags[0].value for given in seeds[0].inputs.dataset_inputs) == ["source", "target", "test"]
+
+
+def test_a_crash_a_hang_or_a_lack_of_memory_fails_one_run_alone(bench, monkeypatch):
+    from mlflow.artifacts import load_text
+
+    bench.suite('recipes = ["raises", "crashes", "default"]', 'recipes = ["swells"]\nneeds.memory_gb = 0.01')
+    assert bench.run() == 1
+    causes = {run.data.tags["recipe"]: run.data.tags.get("failure") for run in bench.runs()}
+    assert causes["default"] is None
+    assert causes["raises"] == "RuntimeError: a fault of the method"
+    assert "memory ran out" in causes["crashes"]
+    assert "limit of 0.01 GB" in causes["swells"]
+    failed = next(run for run in bench.runs() if run.data.tags["recipe"] == "raises")
+    assert failed.info.status == "FAILED"
+    assert "Traceback" in load_text(f"{failed.info.artifact_uri}/log.txt")
+
+    bench.suite('recipes = ["hangs"]')
+    assert bench.run("--minutes", "0.01") == 1
+    assert "limit of 0.01 minutes" in bench.runs()[0].data.tags["failure"]
+    monkeypatch.setattr(worker, "STALL_MINUTES", 0.01)
+    assert bench.run() == 1
+    assert "as hung" in bench.runs()[0].data.tags["failure"]
+    assert len(bench.runs()) == 5
+
+
+@pytest.mark.parametrize("sign", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_a_harness_that_is_stopped_leaves_no_worker_and_the_next_one_goes_on(bench, sign):
+    bench.suite(GATED)
+    harness = bench.start()
+    number, _ = bench.waiting_worker()
+    harness.send_signal(sign)
+    assert harness.wait(30) in (-signal.SIGKILL, 130)
+    bench.until(lambda: has_ended(number))
+    bench.calls()
+    (bench.folder / "gate").touch()
+    assert (bench.run(), bench.calls()) == (0, ["adapt away waits 0"])
+    assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 2
+
+
+def test_a_run_that_was_half_logged_is_logged_once(bench, monkeypatch):
+    from da_bench import outbox
+    from mlflow import MlflowClient, MlflowException
+
+    def refuse(*_):
+        raise MlflowException("no route to https://me:secret@store")
+
+    bench.suite("")
+    with monkeypatch.context() as patch:
+        patch.setattr(outbox, "PATIENCE_SECONDS", 0)
+        patch.setattr(MlflowClient, "log_artifacts", refuse)
+        assert bench.run() == 1
+    bench.calls()
+    assert (bench.run(), bench.calls(), [run.info.status for run in bench.runs()]) == (0, [], ["FINISHED"])
+
+
+def test_a_task_of_ones_own_without_target_labels_logs_the_verdict_and_evidence_alone(bench, capsys):
+    bench.domain("new", 3, labelled=False)
+    words = ["run", "--method", "toy", "--source", "data/home.npz", "--target", "data/new.npz"]
+    assert main(words) == 0
+    assert "adapted. The cut moved.\nNot scored" in capsys.readouterr().err
+    (run,) = bench.runs(suite="own")
+    assert set(run.data.metrics) == {"evidence/cut", "wall_seconds", "peak_memory_mb"}
+    assert (run.data.tags["task"], run.data.tags["verdict"]) == ("home.npz→new.npz", "adapted")
+    assert main(["report"]) == 0
+    assert "not scored" in capsys.readouterr().out
+
+    assert main([*words, "--test", "data/new.npz"]) == 1
+    assert main([*words, "--test", "data/away.npz"]) == 0
+    assert bench.runs(suite="own")[0].data.metrics["gain"] > 20
+    assert len(bench.calls()) == 2
+
+
+@pytest.mark.slow
+def test_two_harnesses_on_a_new_store_both_finish_and_share_the_work(bench):
+    shutil.rmtree("da-bench-results")
+    bench.suite("seeds = [0, 1, 2]")
+    assert [harness.wait(300) for harness in [bench.start(), bench.start()]] == [0, 0]
+    assert [run.info.status for run in (*bench.runs(), *bench.runs("mean"))] == ["FINISHED"] * 4
+    assert len(bench.calls()) == 6
+
+
+@pytest.mark.slow
+def test_killed_at_any_moment_each_run_finishes_exactly_once(bench):
+    shutil.rmtree("da-bench-results")
+    bench.suite('seeds = [0, 1, 2, 3, 4, 5]\nrecipes = ["default", "harms"]')
+    moments, kills = random.Random(0), 0
+    while True:
+        harness = bench.start()
+        bench.until((bench.folder / "da-bench-results/.mlflow.lock").exists)
+        time.sleep(moments.uniform(1, 3) + 0.25 * kills)
+        if harness.poll() is not None:
+            break
+        harness.kill()
+        kills += 1
+    assert (harness.returncode, kills > 2) == (0, True)
+    assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 12
+    assert [(run.info.status, run.data.tags["seeds"]) for run in bench.runs("mean")] == [
+        ("FINISHED", "0 1 2 3 4 5")
+    ] * 2
+
+
+@pytest.mark.slow
+def test_a_finished_suite_run_again_starts_no_worker_and_loads_no_torch(bench):
+    bench.suite("")
+    assert bench.run() == 0
+    harness = bench.start(env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, stderr=subprocess.PIPE, text=True)
+    imported = [line.rpartition("|")[2].strip() for line in harness.communicate()[1].splitlines()]
+    assert (harness.returncode, imported.count("da_bench.jobs"), "torch" in imported) == (0, 1, False)
