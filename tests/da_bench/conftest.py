@@ -103,9 +103,8 @@ class Bench:
         return value
 
     def waiting_worker(self):
-        """The process number and the node of the worker that waits for the file `gate`."""
-        number, node = self.until(lambda: (file := self.folder / "gate.pid").exists() and file.read_text().split())
-        return int(number), node
+        """The process number of the worker that waits for the file `gate`."""
+        return int(self.until(lambda: (file := self.folder / "gate.pid").exists() and file.read_text()))
 
 
 @pytest.fixture
@@ -119,5 +118,5 @@ def bench(tmp_path, monkeypatch, install, empty_database):
         bench.domain(name, offset)
     yield bench
     for process in bench.started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()

@@ -108,7 +108,7 @@ def test_a_crash_a_hang_or_a_lack_of_memory_fails_one_run_alone(bench, monkeypat
 def test_a_harness_that_is_stopped_leaves_no_worker_and_the_next_one_goes_on(bench, sign):
     bench.suite(GATED)
     harness = bench.start()
-    number, _ = bench.waiting_worker()
+    number = bench.waiting_worker()
     harness.send_signal(sign)
     assert harness.wait(30) in (-signal.SIGKILL, 130)
     bench.until(lambda: has_ended(number))

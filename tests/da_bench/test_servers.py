@@ -2,7 +2,7 @@
 
 import csv
 import os
-import signal
+import secrets
 import socket
 import subprocess
 import sys
@@ -17,6 +17,18 @@ from da_bench.commands import main
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")]
 
 SUITE = 'recipes = ["default", "waits", "harms"]\nrecipe_settings.waits.gate = "gate"'
+# The head does no work, so that the node that is lost is never the head.
+CLUSTER = """
+import pathlib, signal
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+cluster.add_node(node_ip_address="127.0.0.1", num_cpus=0, include_dashboard=False)
+for _ in range(2):
+    cluster.add_node(node_ip_address="127.0.0.1", num_cpus=1)
+pathlib.Path("address").write_text(cluster.address)
+signal.pause()
+"""
 
 
 def free_port():
@@ -29,22 +41,23 @@ def answers(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def kill(process):
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+
+
+def node_of(number):
+    return next(parent for parent in psutil.Process(number).parents() if parent.name() == "raylet")
+
+
 @contextmanager
 def running(words, **environment):
-    """Yields a function that kills the program and all that it has started."""
-    process = psutil.Popen(words, env=os.environ | environment)
-
-    def kill():
-        with suppress(psutil.NoSuchProcess):
-            for member in [process, *process.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    member.send_signal(signal.SIGKILL)
-        process.wait()
-
-    try:
-        yield kill
-    finally:
-        kill()
+    with psutil.Popen(words, env=os.environ | environment) as process:
+        try:
+            yield
+        finally:
+            kill(process)
 
 
 @pytest.fixture
@@ -86,7 +99,7 @@ def test_a_server_that_is_down_for_a_while_loses_no_result_and_gets_no_picture(b
         assert {file.name for file in Path("mlartifacts").rglob("*.*")} == sent | {"report.html", "patients.csv"}
 
 
-def test_two_nodes_of_which_one_is_lost_give_the_table_of_a_serial_run(bench, server):
+def test_two_nodes_of_which_one_is_lost_give_the_table_of_a_serial_run(bench, server, monkeypatch):
     pytest.importorskip("ray")
     bench.suite(SUITE, 'seeds = [1, 2]\nrecipes = ["default", "harms"]')
     (gate := bench.folder / "gate").touch()
@@ -95,28 +108,26 @@ def test_two_nodes_of_which_one_is_lost_give_the_table_of_a_serial_run(bench, se
     for file in (gate, gate.with_suffix(".pid")):
         file.unlink()
 
-    # Without this file, a head node asks the clouds' metadata services where it is, even with its statistics off.
+    # Even with its statistics off, a head node would report that they are off, and ask the clouds' metadata services
+    # where it is. An empty address stops the one, and this file the other.
     (bench.folder / "ray_bootstrap_config.yaml").write_text("{}")
     private = {"HOME": str(bench.folder), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    start = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1"]
-    start += ["--disable-usage-stats", "--num-gpus=0", "--object-store-memory=100000000"]
-    address = f"127.0.0.1:{(port := free_port())}"
-
-    def node(name):
-        return running([*start, f"--address={address}", "--num-cpus=2"], NODE=name, **private)
-
-    # The head does no work, so that the node that is lost is never the head. Its sockets need a short path.
-    with tempfile.TemporaryDirectory() as short, server():
-        head = [*start, "--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={short}"]
-        with running(head, **private):
-            bench.until(lambda: answers(port))
-            with node("a") as lose_a, node("b") as lose_b:
-                bench.until(lambda: len(list(Path(short).glob("session_latest/sockets/raylet*"))) == 3)
-                harness = bench.start("--ray-address", address)
-                _, busy = bench.waiting_worker()
-                {"a": lose_a, "b": lose_b}[busy]()
-                gate.touch()
-                assert harness.wait(400) == 0
-                assert bench.waiting_worker()[1] != busy
+    private |= {"RAY_USAGE_STATS_REPORT_URL": ""}
+    for name, value in (private | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}).items():
+        monkeypatch.setenv(name, value)
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory() as short, server(), running([sys.executable, "-c", CLUSTER], RAY_TMPDIR=short):
+        address = bench.until(lambda: Path("address").exists() and Path("address").read_text(), 90)
+        harness = bench.start("--ray-address", address)
+        first = bench.waiting_worker()
+        gate.with_suffix(".pid").unlink()
+        kill(lost := node_of(first))
+        assert node_of(bench.waiting_worker()) != lost
+        gate.touch()
+        assert harness.wait(400) == 0
         assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 7
         assert table("da-bench-results") == serial
+
+        bench.suite("needs.gpus = 1")
+        refused = bench.start("--ray-address", address, stderr=subprocess.PIPE, text=True)
+        assert "No node has 1 CPUs and 1 GPUs" in refused.communicate()[1]

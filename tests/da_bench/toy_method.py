@@ -34,7 +34,7 @@ def adapt(source, target, out, *, options):
         case "swells":
             _ = np.ones(40_000_000), time.sleep(600)
         case "waits":
-            Path(options.settings["gate"]).with_suffix(".pid").write_text(f"{os.getpid()} {os.environ.get('NODE')}")
+            Path(options.settings["gate"]).with_suffix(".pid").write_text(str(os.getpid()))
             while not Path(options.settings["gate"]).exists():
                 time.sleep(0.05)
     cut = np.load(target)["x"].mean(keepdims=True) + 0.3 * options.seed + 50 * (options.recipe == "harms")

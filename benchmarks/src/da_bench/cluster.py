@@ -33,7 +33,10 @@ def on_cluster(address: str, needs: Sequence[Needs]) -> Iterator[Execute]:
     except ImportError as error:
         raise InputError("--ray-address needs Ray. Install da-bench with its extra `ray`.") from error
 
-    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, _node_ip_address=own_address)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, _node_ip_address=own_address)
+    except (ray.exceptions.RayError, RuntimeError) as error:  # such as a missing token, or another version of Ray
+        raise InputError(f"Ray could not join the cluster at {address}: {error}") from error
     remote = ray.remote(max_retries=RETRIES)(_on_node)
 
     def execute(call: Call, stop: threading.Event) -> dict[str, Any]:

@@ -26,6 +26,7 @@ def run_suite(
     suite: Suite, data: Path | None, store: Store, device: str, jobs: int | None, ray: str | None, upload_reports: bool
 ) -> int:
     jobs = jobs or (ON_A_CLUSTER if ray else 1)
+    print(f"{suite.name}: running. Each step writes its log.txt below {store.folder / 'work'}.", file=sys.stderr)
     outbox, records = Outbox(store, suite.name, upload_reports), {}
     with _executor(suite, jobs, ray) as execute:
         runner = Runner(suite, data, store.folder.resolve(), device, Steps(execute), outbox.finished())
