@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import find_spec
@@ -31,9 +32,11 @@ def code_version(package: str) -> str:
 
 @cache
 def layouts_version(*packages: str) -> str:
-    """Of all that can change a task's files. Layouts call on the methods' readers and synthetic worlds."""
+    """Of all that can change a task's files. Layouts call on some of `packages` for readers and synthetic worlds."""
     own = sorted((HERE / "datasets").rglob("*.py"))
-    return fingerprint(own, HERE / "tasks.py", [source_files(package) for package in ("da_core", *packages)])
+    code = "".join(file.read_text("utf-8") for file in own)
+    used = [package for package in ("da_core", *packages) if re.search(rf"(from|import) {package}\b", code)]
+    return fingerprint(own, HERE / "tasks.py", [source_files(package) for package in used])
 
 
 def stamp(paths: Iterable[Path], without: Path) -> str:
