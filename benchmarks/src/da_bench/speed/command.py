@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from da_bench.speed.cases import Case
     from da_bench.speed.results import Result
 
-MODULES = ("fomo_shift", "encoders", "noisy_unida", "olva", "irg_sfod", "harness")
+MODULES = ("fomo_shift", "encoders", "gues", "noisy_unida", "olva", "irg_sfod", "harness")
 PEERS = ("cv2", "medpy", "monai", "ot", "skada")
 
 

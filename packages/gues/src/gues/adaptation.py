@@ -1,12 +1,14 @@
 """`gues adapt`: from a folder that may keep filling, to rows in a file and state in a model folder."""
 
 import logging
+import signal
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +57,9 @@ def adapt(
         raise InputError(f"{images} lies in the target, so its images would be graded too. Choose another --images.")
     grader = open_grader(model, calling, options.device)
     job = job_of(grader, recipe, options.seed, target)
-    reopen = partial(restored, out, model, calling.timeout, options.device)
     with _alone(out):
         if continues := not options.overwrite and _holds(out, job):
-            stream = reopen()
+            stream = restored(out, model, calling.timeout, options.device)
         else:
             _require_vacant(out, table, images, options.overwrite, target, Path(str(model)))
             stream = Stream(grader, recipe, options.seed, options.device)
@@ -69,7 +70,7 @@ def adapt(
                     "Give the same --predictions as before, or start again with --overwrite."
                 )
             run = _Run(stream, inbox, job, out, table, images, follow, continues)
-            return run.until_interrupted(reopen) if follow else run.once()
+            return run.until_stopped() if follow else run.once()
 
 
 @dataclass
@@ -88,27 +89,24 @@ class _Run:
     unreadable: dict[str, str] = field(default_factory=dict)
     next_save: float = 0
     unreported: bool = False
-    midway: bool = False
 
     def once(self) -> Report:
         for ids, pixels in batches(progress(self.inbox.arrivals(), "Grading"), self.stream, self._skip):
             self._answer(ids, pixels)
         return self._end()
 
-    def until_interrupted(self, reopen: Callable[[], Stream]) -> Report:
+    def until_stopped(self) -> Report:
         notes.info("Following %s into %s. Ctrl-C stops.", self.inbox.target, self.table)
-        with suppress(KeyboardInterrupt):
-            while True:
-                for ids, pixels in batches(self.inbox.arrivals(POLL_SECONDS), self.stream, self._skip):
+        with _stop_requests() as stops:
+            while not stops:
+                arrivals = takewhile(lambda _: not stops, self.inbox.arrivals(POLL_SECONDS))
+                for ids, pixels in batches(arrivals, self.stream, self._skip):
                     self._answer(ids, pixels)
                 self._save_if_due()
                 time.sleep(POLL_SECONDS)
-        if self.midway and self.begun:  # half a batch was learned
-            self.stream = reopen()
         return self._end()
 
     def _answer(self, ids: list[str], pixels: Array) -> None:
-        self.midway = True
         answer = self.stream.answer(pixels, learn=True)
         if not self.begun:  # only now, so that a grader that does not work leaves old output alone
             self.table.unlink(missing_ok=True)
@@ -122,7 +120,7 @@ class _Run:
         self.inbox.mark_answered(ids)
         self.examples.extend(Example.of(ids, pixels, answer))
         self.unreadable = {name: fault for name, fault in self.unreadable.items() if name not in ids}
-        self.midway, self.unreported = False, True
+        self.unreported = True
         self._save_if_due()
 
     def _skip(self, name: str, error: InputError) -> None:
@@ -156,6 +154,23 @@ def _alone(out: Path) -> Iterator[None]:
         raise InputError(f"{out}: another `gues adapt` is writing there. Stop it, or choose another --out.") from None
     with lock:
         yield
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """A first Ctrl-C or SIGTERM is only noted, so that the batch in hand is finished. A second one is obeyed."""
+    stops, in_main = list[int](), threading.current_thread() is threading.main_thread()
+
+    def note(number: int, _: object) -> None:
+        stops.append(number)
+        signal.signal(number, usual[number])
+
+    usual = {int(number): signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+    try:
+        yield stops
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def _holds(out: Path, job: dict[str, Any]) -> bool:

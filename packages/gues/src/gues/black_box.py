@@ -64,11 +64,6 @@ class BlackBox:
         self.calling = replace(self.calling, answers=kind, classes=classes)
         return probabilities
 
-    def meet(self, images: Array) -> None:
-        """Learn the classes, if no answer has shown them yet."""
-        if not self.classes:
-            self(images[:1])
-
     def _ask(self, images: Array) -> Array:
         try:
             answer = self.function(images.copy())  # a function may write to its input
@@ -92,7 +87,7 @@ class BlackBox:
         if values.shape[1] > 1 and (values.min() < 0 or values.max() > 1):
             return "logits"
         raise InputError(
-            f"{self.name}: its answer {values[0].round(3).tolist()} could mean several things. "
+            f"{self.name}: its answer {values[0].astype(float).round(3).tolist()} could mean several things. "
             "Say which with --answers probabilities, logits or grades."
         )
 

@@ -22,6 +22,7 @@ class FixedMap:
     def __init__(self, settings: Generator, device: str) -> None:
         self.settings, self.device = settings, pick_device(device)
         self.measured: dict[str, float] = {}
+        self.shares = (0.8, 0.2) if settings.blend == "reference" else (1.0, 1.0)
         self.mean, self.std = (
             torch.tensor(v, device=self.device)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD)
         )
@@ -46,7 +47,7 @@ class FixedMap:
         return (x - self.mean) / self.std
 
     def _blend(self, x: Tensor, delta: Tensor | float) -> Tensor:
-        return 0.8 * x + 0.2 * delta if self.settings.blend == "reference" else x + delta
+        return self.shares[0] * x + self.shares[1] * delta
 
 
 class LearnedMap(FixedMap):

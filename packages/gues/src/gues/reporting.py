@@ -58,7 +58,7 @@ def build_report(stream: Stream, answered: int, examples: Sequence[Example], unr
         sections.append(Section("Evidence", "From the latest images, without any label.", table=table))
     if history.images:
         text = "Green stretches were adapted, and grey ones left as the grader gave them."
-        sections.append(Section("The verdict over time", text, _course_figure(history)))
+        sections.append(Section("The verdict over time", text, _course_figure(history, len(stream.grader.classes) - 1)))
     if examples:
         text = "This is research software, not a medical device."
         sections.append(Section("The latest images", text, _examples_figure(stream, examples)))
@@ -96,7 +96,7 @@ def _reason(stream: Stream) -> str:
     )
 
 
-def _course_figure(history: History) -> "Figure":
+def _course_figure(history: History, top: int) -> "Figure":
     from da_core.plots import ADAPTED, SOURCE, panels
 
     compared = "changed" in history.totals
@@ -109,12 +109,12 @@ def _course_figure(history: History) -> "Figure":
     for name, label, colour in [("own_grade", "the grader's", SOURCE)] * compared + [("grade", "ours", ADAPTED)]:
         edges, means = history.course(name, STRETCHES)
         axes[0].stairs(means, edges, baseline=None, color=colour, label=label, linewidth=1.5)
-    axes[0].set(ylabel="mean grade", ylim=(0, None))
+    axes[0].set(ylabel="mean grade", ylim=(0, top))
     if compared:
-        axes[0].legend(frameon=False, ncols=2, loc="lower right")
+        axes[0].legend(frameon=False, ncols=2, loc="upper right")
         edges, means = history.course("changed", STRETCHES)
         axes[1].stairs(100 * means, edges, baseline=None, color=ADAPTED, linewidth=1.5)
-        axes[1].set(ylabel="answers changed, %", ylim=(0, None))
+        axes[1].set(ylabel="answers changed, %", ylim=(0, 100))
     return figure
 
 
@@ -141,10 +141,11 @@ def _pictures(stream: Stream, example: Example) -> dict[str, Array]:
 
     from gues.saliency import saliency_target
 
-    change = edited.astype(int) - image
+    change = edited - stream.editor.shares[0] * image
+    change -= change.mean((0, 1))
     return {
         "image": image,
         "saliency": 255 * saliency_target(torch.tensor(example.image[None]), 224)[0, 0].numpy(),
-        "perturbation, stretched": (change - change.min()) / max(np.ptp(change), 1),
+        "perturbation, stretched": (change - change.min()) / max(np.ptp(change), 4),
         "result": edited,
     }

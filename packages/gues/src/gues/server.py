@@ -27,7 +27,7 @@ def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], 
         url = urllib3.util.parse_url(address)
     except urllib3.exceptions.LocationParseError:
         raise InputError("The model server's address cannot be read. Give it as http://HOST:PORT.") from None
-    url = url._replace(path="/invocations" if url.path in (None, "/") else url.path)
+    url = url._replace(path="/invocations" if url.path in (None, "", "/") else url.path)
     name, pool = url._replace(auth=None, query=None, fragment=None).url, urllib3.PoolManager()
     headers = urllib3.make_headers(basic_auth=unquote(url.auth)) if url.auth else {}
     if token := os.environ.get("GUES_TOKEN"):

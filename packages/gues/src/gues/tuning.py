@@ -47,7 +47,10 @@ class Tuner(Answerer):
 
     @torch.enable_grad()
     def __call__(self, images: Array, learn: bool) -> tuple[Array, None]:
-        self.grader.meet(images)
+        if self.grader.calling.answers == "auto" or not self.grader.classes:
+            self.grader(images)  # the first answer settles both
+        if self.grader.calling.answers != "logits":
+            raise InputError(f"{self.grader.name}: this recipe needs a module that answers with logits.")
         if not learn:
             return softmax(logits(self.network, images), axis=1), None
         self.network.eval()
