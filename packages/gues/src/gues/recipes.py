@@ -43,7 +43,7 @@ class Regrading(Settings):
 
     spots: bool = True
     decide: bool = True
-    temperature: PositiveFloat = 2
+    temperature: PositiveFloat = 3
     warm_up: int = Field(default=32, ge=8)
     window: int = Field(default=1024, ge=64, le=100_000)
 
