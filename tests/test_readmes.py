@@ -53,6 +53,20 @@ def test_fomo_shift_on_arrays(capsys):
     assert capsys.readouterr().out.startswith("adapted")
 
 
+def test_gues(tiny_encoder, monkeypatch, capsys):
+    import numpy as np
+    from gues.synthetic import CAMERAS, write_fundi
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    write_fundi(Path("graded"), 15, CAMERAS["hospital"]), write_fundi(Path("new_site"), 5, CAMERAS["clinic"])
+    Path("my_grader.py").write_text("def grade(images):\n    return [2] * len(images)")
+    Path("brief.toml").write_text(f"encoder = {{ name = '{tiny_encoder}', size = 32 }}")
+    run_commands("gues")
+    assert len(Path("model/predictions.csv").read_text().splitlines()) == 1 + 5
+    exec(blocks("gues", "python")[0], {"grade": lambda x: [2, 4], "batches": np.zeros((1, 2, 8, 8, 3), np.uint8)})
+    assert capsys.readouterr().out.endswith("[2 4]\n")
+
+
 def test_olva():
     from olva.synthetic import MODALITIES, write_scans
 
