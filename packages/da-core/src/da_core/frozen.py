@@ -1,6 +1,5 @@
 """Images to embeddings through a frozen encoder, with a cache keyed by the contents of each file."""
 
-import copy
 import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -87,7 +86,7 @@ class Encoder(Settings):
 
         device = pick_device(device_name)
         on_cpu, read = device.type == "cpu", partial(square_image, size=self.size)
-        network = _network(self) if on_cpu else copy.deepcopy(_network(self)).to(device)
+        network = _on_cpu(self) if on_cpu else _loaded(self).to(device)
         # On a CPU small batches stay in cache, and run up to twice as fast.
         batch, block = (4, 64) if on_cpu else (128, 512)
 
@@ -106,8 +105,14 @@ class Encoder(Settings):
 
 
 @lru_cache(maxsize=1)
-def _network(encoder: Encoder) -> "torch.nn.Module":
+def _on_cpu(encoder: Encoder) -> "torch.nn.Module":
     """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
+    from da_core.winograd import with_winograd
+
+    return with_winograd(_loaded(encoder))
+
+
+def _loaded(encoder: Encoder) -> "torch.nn.Module":
     import torch
 
     from da_core.encoders import load_backbone
