@@ -25,7 +25,7 @@ def resnet(folder: Path, small: bool) -> Contest:
 def dinov2(folder: Path, small: bool) -> Contest:
     """The limit is as many operations as the network's products take, spent on one large product."""
     count, tokens, width, depth = (5, 17, 64, 2) if small else (64, 257, 384, 12)
-    operations = count * depth * 2 * tokens * width * (12 * width + 2 * tokens)
+    operations = count * 2 * tokens * width * (depth * (12 * width + 2 * tokens) - 8 * width)  # we skip the last MLP
     a, b = torch.randn(16 * tokens, width), torch.randn(width, 4 * width)
     out = a @ b
 

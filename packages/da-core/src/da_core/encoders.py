@@ -14,6 +14,7 @@ import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
 from timm.models import PretrainedCfg, get_pretrained_cfg, is_model
+from timm.models.vision_transformer import Block, VisionTransformer
 
 from da_core.errors import InputError, reading
 
@@ -52,6 +53,18 @@ def normalised(network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
     config: Any = network.pretrained_cfg
     mean, std = (255 * torch.tensor(config[key], device=pixels.device) for key in ("mean", "std"))
     return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+def without_idle_tokens(network: torch.nn.Module) -> torch.nn.Module:
+    """A plain ViT answers with its class token, so its last MLP can pass over all the others."""
+    if (
+        type(network) is VisionTransformer
+        and network.global_pool == "token"
+        and network.attn_pool is None
+        and type(network.blocks[-1]) is Block
+    ):
+        network.blocks[-1].get_submodule("norm2").register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+    return network
 
 
 @contextmanager

@@ -115,9 +115,9 @@ def _on_cpu(encoder: Encoder) -> "torch.nn.Module":
 def _loaded(encoder: Encoder) -> "torch.nn.Module":
     import torch
 
-    from da_core.encoders import load_backbone
+    from da_core.encoders import load_backbone, without_idle_tokens
 
-    return load_backbone(encoder.name, encoder.size).eval().to(memory_format=torch.channels_last)
+    return without_idle_tokens(load_backbone(encoder.name, encoder.size)).eval().to(memory_format=torch.channels_last)
 
 
 def with_encoder(options: Options, name: str | None) -> Options:
