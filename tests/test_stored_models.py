@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import fomo_shift
+import gues
 import irg_sfod
 import nibabel
 import noisy_unida
@@ -21,6 +22,16 @@ def test_a_classifier(name, method, tmp_path):
     method.predict(FIXTURES / name / "model", FIXTURES / name / "input.npy", tmp_path / "found.csv")
     found, expected = pd.read_csv(tmp_path / "found.csv"), pd.read_csv(FIXTURES / name / "expected.csv")
     pd.testing.assert_frame_equal(found, expected, atol=1e-4)
+
+
+def green_grader(images):
+    return -(((images[..., 1] > 130).mean((1, 2))[:, None] * 150 - np.arange(5)) ** 2)
+
+
+def test_a_stream(tmp_path):
+    gues.predict(FIXTURES / "gues/model", FIXTURES / "gues/input.jpg", tmp_path / "found.csv", grader=green_grader)
+    found, expected = pd.read_csv(tmp_path / "found.csv"), pd.read_csv(FIXTURES / "gues/expected.csv")
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
 
 
 def test_a_segmenter(tmp_path):

@@ -76,7 +76,8 @@ def _own_work(images: Array, small: bool) -> Work:
 
 def _images(count: int, side: int) -> Array:
     random = np.random.default_rng(0)
-    return np.stack([Image.fromarray(fundus(i % 5, Camera(), random)).resize((side, side)) for i in range(count)])
+    pictures = (Image.fromarray(fundus(index % 5, Camera(), random)) for index in range(count))
+    return np.stack([np.asarray(picture.resize((side, side))) for picture in pictures])
 
 
 def _alike(ours: Array, theirs: Array) -> bool:

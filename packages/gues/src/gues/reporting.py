@@ -69,8 +69,8 @@ def build_report(stream: Stream, answered: int, examples: Sequence[Example], unr
     for name in set(LOSSES) & set(history.totals):
         edges, means = history.course(name)
         curves[name] = list(zip(edges[1:].astype(int).tolist(), means.tolist(), strict=True))
-    means = {f"mean_{name}": history.mean(name) for name in history.totals if name != "images"}
-    evidence = {"images": answered, **found, **means, "unreadable": list(unreadable)}
+    overall = {f"mean_{name}": history.mean(name) for name in history.totals if name != "images"}
+    evidence = {"images": answered, **found, **overall, "unreadable": list(unreadable)}
     skipped = f" {len(unreadable)}{' or more' * (len(unreadable) == LISTED)} could not be read." if unreadable else ""
     reason = f"{answered} images were graded.{skipped} {_reason(stream)}"
     return Report(stream.verdict, reason, evidence, sections, dict(sorted(curves.items())))
