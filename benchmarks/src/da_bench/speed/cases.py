@@ -12,7 +12,7 @@ from da_bench.speed.memory import Rise
 
 Work = Callable[[], Any]
 OURS, LIMIT = "ours", "limit"
-MOST_ROUNDS, SECONDS = 9, 12
+MOST_ROUNDS, SECONDS = 9, 6
 
 
 def close(tolerance: float) -> Callable[[Any, Any], bool]:

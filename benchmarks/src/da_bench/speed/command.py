@@ -26,7 +26,7 @@ def speed(*cases: str, small: bool = False, results: Path = DEFAULT_FOLDER) -> i
     Parameters
     ----------
     cases
-        The cases to run, by name or by its start, such as olva. Without any, all run: about eight minutes on two cores.
+        The cases to run, by name or by its start, such as olva. Without any, all run: about seven minutes on two cores.
     small
         Use tiny inputs, to check that the answers agree. The times then say little, and are not logged.
     results

@@ -22,10 +22,10 @@ class Result:
     @property
     def metrics(self) -> dict[str, float]:
         seconds, megabytes = self.timing.seconds, self.timing.megabytes
-        values = {"seconds": seconds[OURS], "peak_megabytes": megabytes[OURS]}
+        values = {"seconds": seconds[OURS]}
         if peer := self.peer:
-            values |= {"peer_seconds": seconds[peer], "peer_peak_megabytes": megabytes[peer]}
-            values["ratio"] = seconds[peer] / seconds[OURS]
+            values |= {"peer_seconds": seconds[peer], "ratio": seconds[peer] / seconds[OURS]}
+            values |= {"peak_megabytes": megabytes[OURS], "peer_peak_megabytes": megabytes[peer]}
         return values | ({"share_of_limit": seconds[LIMIT] / seconds[OURS]} if LIMIT in seconds else {})
 
     @property
@@ -61,7 +61,7 @@ class Result:
             f"{values['share_of_limit']:.0%}" if "share_of_limit" in values else "",
             self.goal,
             self.met,
-            f"{values['peak_megabytes']:.0f}" + (f" ({values['peer_peak_megabytes']:.0f})" if peer else ""),
+            f"{values['peak_megabytes']:.0f} ({values['peer_peak_megabytes']:.0f})" if peer else "",
         )
 
 
