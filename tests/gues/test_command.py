@@ -13,6 +13,7 @@ from pathlib import Path
 import gues
 import numpy as np
 import pytest
+from da_core.tables import plain
 from gues import InputError, Options
 from gues.commands import main
 from gues.synthetic import Camera, write_fundi
@@ -59,7 +60,7 @@ def all_ids():
 
 
 def test_killed_and_restarted_it_loses_and_repeats_no_image():
-    for name in ("=sum,1.jpg", " é 1.jpg", os.fsdecode(b"\xff.jpg")):
+    for name in ("=sum,1.jpg", "'=a.jpg", "a\rb.jpg", " é 1.jpg", os.fsdecode(b"\xff.jpg")):
         shutil.copy("eyes/images/0000.jpg", Path("eyes", name))
     assert subprocess.run(COMMAND, env=os.environ | {"DIE_AT": "8"}).returncode == -signal.SIGKILL
     assert len(early := rows()) == 32
@@ -67,8 +68,8 @@ def test_killed_and_restarted_it_loses_and_repeats_no_image():
         file.write("images/00")
     assert main(ADAPT) == main(ADAPT) == 0
     assert rows()[:32] == early
-    assert sorted(row[0].removeprefix("'") for row in rows()) == all_ids()
-    assert json.loads(Path("out/report.json").read_text())["evidence"]["images"] == 53
+    assert sorted(plain(row[0]) for row in rows()) == all_ids()
+    assert json.loads(Path("out/report.json").read_text())["evidence"]["images"] == 55
 
 
 def test_following_a_folder_takes_late_and_half_copied_images():
@@ -106,6 +107,21 @@ def test_a_bad_image_is_reported_and_mixed_sizes_reach_the_grader_as_they_are(ca
     assert "&lt;b&gt;.png" in Path("out/report.html").read_text()
 
 
+def test_an_image_that_upsets_the_grader_or_has_a_foreign_format_is_reported():
+    Image.new("RGB", (224, 224)).save("eyes/black.png"), Path("eyes/phone.HEIC").write_bytes(b"ftypheic")
+    report = gues.adapt(lambda images: np.where(images.any((1, 2, 3)), 1, np.nan), "eyes", "out")
+    assert sorted(report.evidence["unreadable"]) == ["black.png", "phone.HEIC"]
+    assert sorted(row[0] for row in rows()) == all_ids()
+
+
+def test_a_finished_row_without_its_line_end_is_kept():
+    assert main(ADAPT) == 0
+    whole = (file := Path("out/predictions.csv")).read_bytes()
+    file.write_bytes(whole[:-1])
+    assert main(ADAPT) == 0
+    assert file.read_bytes() == whole
+
+
 def test_only_the_same_command_continues_a_stream(capsys):
     assert main([*ADAPT, "--predictions", "p.csv"]) == 0
     before = Path("p.csv").read_bytes()
@@ -125,6 +141,8 @@ def test_a_stored_function_is_imported_only_when_named(capsys):
     del sys.modules["clinic_grader"]
     assert main(["evaluate", "out", "eyes"]) == 2
     assert "clinic_grader" not in sys.modules
+    assert main(["evaluate", "out", "eyes", "--grader", "numpy:sum"]) == 2
+    assert "not the grader" in capsys.readouterr().err
     assert main(["evaluate", "out", "eyes", "--grader", "clinic_grader:grade"]) == 0
     assert "sensitivity" in capsys.readouterr().out
 
@@ -143,7 +161,7 @@ def test_scores_by_hand_with_grades_in_words():
     metrics = gues.evaluate(lambda images: images[:, 0, 0, 0], "words").metrics
     # The squared errors have the mean 1, and 2.44 by chance.
     expected = {"accuracy": 60, "kappa": 59.016, "accuracy_and_kappa": 59.508, "sensitivity": 50, "specificity": 66.667}
-    assert metrics == pytest.approx(expected, abs=1e-3)
+    assert metrics == pytest.approx(expected | {"images": 5}, abs=1e-3)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])

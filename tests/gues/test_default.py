@@ -42,7 +42,17 @@ def test_a_changed_case_mix_neither_invents_disease_nor_hides_it(common, eyes, n
     rows = np.random.default_rng(0).permutation([*np.flatnonzero(grades == common)] * 5 + [*range(20)])
     own, said = noisy_grader(images[rows]).argmax(1), run(Gues(noisy_grader), images[rows]).argmax(1)
     assert said.mean() == pytest.approx(own.mean(), abs=0.1)
-    assert np.sum((said >= 2) != (grades[rows] >= 2)) <= np.sum((own >= 2) != (grades[rows] >= 2))
+    referable = grades[rows] >= 2
+    assert np.sum(said[~referable] >= 2) <= np.sum(own[~referable] >= 2)
+    assert np.sum(said[referable] < 2) <= np.sum(own[referable] < 2)
+
+
+@pytest.mark.parametrize("noise", [0.4, 0.6])
+def test_mild_mistakes_on_healthy_eyes_are_not_traded_for_referrals(noise):
+    grades = np.arange(5.0)
+    logs = -((np.random.default_rng(0).normal(0, noise, (1024, 1)) - grades) ** 2)
+    said = Decision.fit(logs, grades, logs.argmax(1), 3)(logs).argmax(1)
+    assert np.sum(said >= 2) <= np.sum(logs.argmax(1) >= 2)
 
 
 def test_where_the_grader_sees_no_disease_neither_do_we(eyes, noisy_grader):
@@ -99,7 +109,7 @@ def test_decisions_are_the_best_that_exhaustive_search_finds_at_their_mean_grade
         table = p.T @ np.eye(3)[list(said)] / len(p)
         return np.trace(table) - np.sum(distances * table) / (table.sum(1) @ distances @ table.sum(0))
 
-    said = Decision.fit(np.log(p), grades, 1, 1)(np.log(p)).argmax(1)
+    said = Decision.fit(np.log(p), grades, np.array([0, 0, 0, 1, 2, 2, 2]), 1)(np.log(p)).argmax(1)
     rivals = [other for other in itertools.product(range(3), repeat=7) if sum(other) == 7]
     assert said.sum() == 7
     assert expected_score(said) == pytest.approx(max(map(expected_score, rivals)))

@@ -42,6 +42,8 @@ def answer(value, **calling):
         (["No_DR", "Severe"], {}, np.eye(5)[[0, 3]]),
         ([1, 3], {"classes": "1,2,3"}, np.eye(3)[[0, 2]]),
         ([1, 0], {"classes": "low, high"}, np.eye(2)[[1, 0]]),
+        ([-2.1, 4.9], {"classes": "1,2,3,4,5", "answers": "grades"}, np.eye(5)[[0, 4]]),
+        ([{"b": 0.25, "a": 0.75}] * 2, {"classes": "a,b"}, [[0.75, 0.25]] * 2),
         ([-0.7, 2.6], {"answers": "grades"}, np.eye(5)[[0, 3]]),
     ],
 )
@@ -66,6 +68,16 @@ def test_answers(value, calling, expected):
 def test_doubtful_answers_are_refused(value, calling, message):
     with pytest.raises(InputError, match=message):
         answer(value, **calling)
+
+
+def test_the_first_answer_names_the_classes_and_a_guess_is_not_stretched():
+    named = open_grader(lambda images: [{"Mild": 0.0, "No_DR": 1.0}] * 2, Calling(), "cpu")
+    named(IMAGES)
+    assert (named.classes, named.grades.tolist()) == (("Mild", "No_DR"), [1, 0])
+    answers = iter([[0.0, 1.0], [0.2, 0.9]])
+    (binary := open_grader(lambda images: next(answers), Calling(), "cpu"))(IMAGES)
+    with pytest.raises(InputError, match="--answers"):
+        binary(IMAGES)
 
 
 def test_onnx_with_floats_must_be_told_their_scale(tmp_path):

@@ -1,5 +1,6 @@
 """Finding the files in a folder as people hand it over."""
 
+import logging
 import os
 import unicodedata
 from collections.abc import Iterator
@@ -8,9 +9,16 @@ from pathlib import Path
 from da_core.data import Unlabelled
 from da_core.errors import InputError
 
+UNDECODABLE = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".svs", ".ndpi")
+
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    return sorted(walk_files(root, suffixes))
+    """`walk_files`, sorted. Where photographs are wanted, those that we cannot decode are counted to the user."""
+    files = sorted(walk_files(root, suffixes + UNDECODABLE * (".jpg" in suffixes)))
+    if foreign := [file for file in files if not file.name.lower().endswith(suffixes)]:
+        note = "%s: %d files such as %s are left out, since that format cannot be read. Convert them to PNG or JPEG."
+        logging.getLogger("da_core").warning(note, root, len(foreign), foreign[0].name)
+    return [file for file in files if file.name.lower().endswith(suffixes)]
 
 
 def walk_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
@@ -53,4 +61,5 @@ def _visible(name: str) -> bool:
 
 
 def _fail(error: OSError) -> None:
-    raise error
+    if not isinstance(error, FileNotFoundError):  # a folder that was moved away meanwhile holds nothing
+        raise error

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from da_core.data import Array
 from da_core.errors import InputError, reading
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".jfif", ".avif")
 MAX_PIXELS = 150_000_000
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm")
 _CURE = "Replace or remove it."

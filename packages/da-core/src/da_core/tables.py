@@ -98,10 +98,11 @@ def is_number(cell: str) -> bool:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], *, append: bool = False) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which our readers take off."""
     with path.open("a" if append else "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row]
-            for row in itertools.chain([] if file.tell() else [header], rows)
-        )
+        # A lone carriage return may go unquoted, and would end the row.
+        usual, quoting = (csv.writer(file, lineterminator="\n", quoting=q) for q in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL))
+        for row in itertools.chain([] if file.tell() else [header], rows):
+            cells = [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row]
+            (quoting if any(isinstance(cell, str) and "\r" in cell for cell in row) else usual).writerow(cells)
 
 
 def plain(cell: str) -> str:
@@ -110,4 +111,6 @@ def plain(cell: str) -> str:
 
 
 def _is_formula(cell: str) -> bool:
+    """Apostrophes in front do not count, so that a cell that has its own gets one more, and keeps them."""
+    cell = cell.lstrip("'")
     return len(cell) > 1 and cell[0] in "=+-@\t\r" and not is_number(cell)

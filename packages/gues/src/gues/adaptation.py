@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from da_core import AnyPath, InputError, Options, Report
 from da_core.cache import cache_dir, fingerprint
 from da_core.classification import Predictions
@@ -25,6 +26,7 @@ from PIL import Image
 
 from gues import journal
 from gues.batches import batches
+from gues.black_box import AnswerError
 from gues.calling import Calling
 from gues.graders import Grader, open_grader
 from gues.inbox import Inbox
@@ -32,6 +34,7 @@ from gues.recipes import chosen_recipe
 from gues.reporting import EXAMPLES, LISTED, Example, build_report
 from gues.storage import job_of, restored, stored, stream_details
 from gues.stream import Stream
+from gues.synthetic import Camera, fundus
 
 POLL_SECONDS = 1
 notes = logging.getLogger("da_core")
@@ -63,7 +66,7 @@ def adapt(
         else:
             _require_vacant(out, table, images, options.overwrite, target, Path(str(model)))
             stream = Stream(grader, recipe, options.seed, options.device)
-        with closing(Inbox(target, journal.answered(table) if continues else ())) as inbox:
+        with closing(Inbox(target, journal.answered(table, stream.history.images) if continues else ())) as inbox:
             if inbox.answered < stream.history.images:
                 raise InputError(
                     f"{out} has answered {stream.history.images} images, but {table} lists {inbox.answered}. "
@@ -107,7 +110,13 @@ class _Run:
         return self._end()
 
     def _answer(self, ids: list[str], pixels: Array) -> None:
-        answer = self.stream.answer(pixels, learn=True)
+        try:
+            answer = self.stream.answer(pixels, learn=True)
+        except AnswerError as error:
+            if not (rows := self._gradable(ids, pixels, error)):
+                return
+            ids, pixels = [ids[row] for row in rows], pixels[rows]
+            answer = self.stream.answer(pixels, learn=True)
         if not self.begun:  # only now, so that a grader that does not work leaves old output alone
             self.table.unlink(missing_ok=True)
             stored(self.stream, self.job, learned=False).save(self.out)
@@ -123,6 +132,22 @@ class _Run:
         self.unreported = True
         self._save_if_due()
 
+    def _gradable(self, ids: list[str], pixels: Array, error: AnswerError) -> list[int]:
+        """The images that the grader can answer one by one. If it fails on a drawing too, no image is to blame."""
+        grader, rows = self.stream.grader, []
+        drawing = Image.fromarray(fundus(0, Camera(), np.random.default_rng(0)))
+        try:
+            grader(np.array(drawing.resize((grader.calling.size or drawing.width,) * 2))[None])
+        except AnswerError:
+            raise error from None
+        for row, name in enumerate(ids):
+            try:
+                grader(pixels[row : row + 1])
+                rows.append(row)
+            except AnswerError as fault:
+                self._skip(name, InputError(f"{self.inbox.target / name}: {fault}"))
+        return rows
+
     def _skip(self, name: str, error: InputError) -> None:
         notes.warning("Skipped %s", error)
         if len(self.unreadable) < LISTED:
@@ -136,9 +161,10 @@ class _Run:
 
     def _end(self) -> Report:
         if not self.begun:
-            raise InputError(f"{self.inbox.target}: holds no image that can be read. Check the path.")
-        if not self.examples and (self.out / "report.json").exists():
-            return read_report(self.out)
+            raise InputError(f"{self.inbox.target}: holds no image that could be graded. Check the path.")
+        earlier = read_report(self.out) if (self.out / "report.json").exists() else None
+        if earlier and not self.examples and earlier.evidence["unreadable"] == list(self.unreadable):
+            return earlier
         stored(self.stream, self.job).save(self.out, report := self._report())
         return report
 
@@ -187,6 +213,9 @@ def _holds(out: Path, job: dict[str, Any]) -> bool:
 
 def _require_vacant(out: Path, table: Path, images: AnyPath | None, overwrite: bool, *inputs: Path) -> None:
     vacant(vacant_for_model(out, overwrite), overwrite, *inputs)
-    vacant_for_table(table, overwrite, *inputs)
-    if images:
-        vacant(images, overwrite, *inputs)
+    try:
+        vacant_for_table(table, overwrite, *inputs)
+        if images:
+            vacant(images, overwrite, *inputs)
+    except InputError as error:
+        raise InputError(str(error).replace("--out", "--predictions or --images")) from None

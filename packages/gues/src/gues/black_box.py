@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 RETINOPATHY = ("0", "1", "2", "3", "4")
 
 
+class AnswerError(InputError):
+    """The grader was reached, but failed. One image may be to blame."""
+
+
 @dataclass
 class BlackBox:
     """The first answer settles the `classes` and `answers` of `calling`: a later one alone could be ambiguous.
@@ -39,6 +43,7 @@ class BlackBox:
         if len(set(names)) != len(names) or len(names) == 1 or "" in names:
             raise InputError(f"--classes must name two or more different classes, not {','.join(names)}.")
         self.calling = replace(self.calling, classes=names)
+        self.regresses = self.calling.answers == "grades"  # only when told: a fraction may be a probability
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -68,16 +73,27 @@ class BlackBox:
         try:
             answer = self.function(images.copy())  # a function may write to its input
             answer = answer.numpy(force=True) if hasattr(answer, "detach") else answer
-            values = np.asarray(answer)
+            answer = answer.to_dict("records") if hasattr(answer, "columns") else answer
+            values = np.asarray(self._by_name(answer) if isinstance(answer, list) else answer)
         except InputError:
             raise
         except Exception as error:  # the user's own code may raise anything
-            raise InputError(f"{self.name}: failed on uint8 images of shape {images.shape}: {error!r}") from error
+            raise AnswerError(f"{self.name}: failed on uint8 images of shape {images.shape}: {error!r}") from error
         if values.ndim not in (1, 2) or len(values) != len(images) or not values.size:
             raise InputError(f"{self.name}: answered {len(images)} images with shape {values.shape}. Give a row each.")
         if values.dtype.kind == "f" and (np.isnan(values) | np.isposinf(values)).any():
-            raise InputError(f"{self.name}: answered with NaN or infinity. Give probabilities, logits or grades.")
+            raise AnswerError(f"{self.name}: answered with NaN or infinity. Give probabilities, logits or grades.")
         return values.reshape(len(images), -1)
+
+    def _by_name(self, rows: list[Any]) -> list[Any]:
+        """Rows that name their columns, as a data frame's records do, name the classes."""
+        if not (rows and isinstance(rows[0], Mapping)):
+            return rows
+        if len(names := tuple(map(class_name, rows[0]))) == 1:
+            return [list(row.values()) for row in rows]
+        self.calling = replace(self.calling, classes=self.classes or names)
+        order = [names.index(name) for name in self.classes] if set(names) == set(self.classes) else range(len(names))
+        return [[list(row.values())[index] for index in order] for row in rows]
 
     def _kind(self, values: Array) -> Answers:
         if values.dtype.kind not in "fiub" or (values.shape[1] == 1 and (values == values.round()).all()):
@@ -107,18 +123,17 @@ class BlackBox:
     def _columns(self, values: Array) -> list[int]:
         if values.shape[1] > 1:
             raise InputError(f"{self.name}: answered each image with {values.shape[1]} values, not with one grade.")
-        if values.dtype.kind == "f" and (values != values.round()).any() and values.min() > -2:  # a regression
-            values = values.round().clip(0, len(self.classes) - 1)
-        columns = {str(index): index for index in range(len(self.classes))}
-        if any(name.isdecimal() for name in self.classes):
-            columns = {}
+        numbers = [int(name) for name in self.classes if name.isdecimal()]
+        if self.regresses and values.dtype.kind == "f":
+            values = values.round().clip(min(numbers, default=0), max(numbers, default=len(self.classes) - 1))
+        columns = {} if numbers else {str(index): index for index in range(len(self.classes))}
         columns |= {name: index for index, name in enumerate(self.classes)}
         names = [class_name(int(value) if isinstance(value, bool) else value) for value in values[:, 0].tolist()]
         names = [name if name in columns or severity(name) is None else str(severity(name)) for name in names]
         if strangers := sorted(set(names) - set(columns)):
             raise InputError(
                 f"{self.name}: answered {strangers[0]!r}, but its classes are {', '.join(self.classes)}. "
-                "Name them all with --classes."
+                "Name them all with --classes, or say what it answers with --answers."
             )
         return [columns[name] for name in names]
 

@@ -85,7 +85,8 @@ class LearnedMap(FixedMap):
     def _learn(self, x: Tensor, target: Tensor) -> None:
         with autocast(self.device):
             delta, mean, log_variance = self.vae(x, self._noise(len(x)))
-        target = target.roll(1, 0) if self.settings.mode == "shuffled" else target
+        if self.settings.mode == "shuffled":  # a lone image gets its own map, upside down
+            target = target.roll(1, 0) if len(target) > 1 else target.flip(2, 3)
         divergence = losses.divergence(mean.float(), log_variance.float())
         error = losses.reconstruction(self._blend(x, delta.float()), target)
         self.descent.step(self.settings.divergence_weight * divergence + self.settings.reconstruction_weight * error)

@@ -15,7 +15,7 @@ from da_core.errors import reading
 from da_core.own_code import OnnxModel, imported, require_onnx
 
 from gues.black_box import BlackBox
-from gues.calling import Calling
+from gues.calling import PLAIN, Calling
 from gues.server import server_grader
 from gues.source import SourceModel
 
@@ -25,11 +25,16 @@ Grader: TypeAlias = Callable[[Array], Any] | str | Path
 def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
     """A callable, a torch module, a folder from `gues train`, a URL, an ONNX file or `module:function`."""
     if callable(grader):
-        return _function(grader, getattr(grader, "__qualname__", type(grader).__name__), calling, device)
+        name = getattr(grader, "__name__", type(grader).__name__)
+        if name == "<lambda>":  # they all have this name
+            name = f"<lambda calling {', '.join(grader.__code__.co_names + grader.__code__.co_freevars)}>"
+        return _function(grader, name, calling, device)
     if (text := str(grader)).lower().startswith(("http://", "https://")):
         name, ask = server_grader(text, calling.timeout)
         return BlackBox(name, ask, calling, {"kind": "server", "name": name})
     if Path(text).is_dir():
+        if replace(calling, timeout=PLAIN.timeout) != PLAIN:
+            raise InputError(f"{text} knows its own classes, size, answers and pixels. Leave those options out.")
         return SourceModel.load(Path(text)).black_box(text, device)
     if text.lower().endswith(".onnx"):
         return _onnx(Path(text), calling)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from da_core.cache import file_digest
-from da_core.folders import walk_files
+from da_core.folders import UNDECODABLE, walk_files
 from da_core.images import IMAGE_SUFFIXES
 from da_core.labels import plain_files
 
@@ -52,7 +52,7 @@ class Inbox:
 
     def _files(self) -> Iterable[tuple[str, Path]]:
         if self.target.is_dir():
-            files = walk_files(self.target, IMAGE_SUFFIXES)
+            files = walk_files(self.target, IMAGE_SUFFIXES + UNDECODABLE)  # those too, so that each is reported
             return ((file.relative_to(self.target).as_posix(), file) for file in files)
         listed = plain_files(self.target, IMAGE_SUFFIXES)
         return zip(listed.ids, listed.items, strict=True)

@@ -1,9 +1,11 @@
 """The predictions file of a stream. It is also the record of what is done, so no image is lost or answered twice."""
 
+import codecs
 import csv
-import mmap
 import os
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from da_core import InputError
@@ -19,19 +21,22 @@ def append(file: Path, predictions: Predictions) -> None:
         os.fsync(written.fileno())
 
 
-def answered(file: Path) -> Iterator[str]:
-    """The ids in the file. A last row that a crash cut short is removed, so that its image is answered again."""
-    if not file.exists() or not file.stat().st_size:
+def answered(file: Path, at_least: int) -> Iterator[str]:
+    """The ids in the file, of which `at_least` are known to have been written whole.
+
+    A later row that a crash cut short is removed, so that its image is answered again.
+    """
+    if not file.exists():
         return
-    with (
-        reading(file, "predictions"),
-        file.open("r+", encoding="utf-8-sig", errors="surrogateescape", newline="") as text,
-    ):
-        if not "id,label,".startswith(text.read(9)):
-            raise InputError(f"{file}: is not as gues wrote it. Restore it, or start again with --overwrite.")
-        with mmap.mmap(text.fileno(), 0) as content:
-            whole = content.rfind(b"\n") + 1
-        os.truncate(text.fileno(), whole)
-        text.seek(0)
-        next(rows := csv.reader(text), None)
-        yield from (plain(row[0]) for row in rows if row)
+    with reading(file, "predictions"):
+        with file.open("r+b") as raw:
+            if not b"id,label,".startswith(raw.read(12).removeprefix(codecs.BOM_UTF8)[:9]):
+                raise InputError(f"{file}: is not as gues wrote it. Restore it, or start again with --overwrite.")
+            raw.seek(0)
+            ((rows, last),) = deque(enumerate(raw), maxlen=1) or [(0, b"\n")]
+            if not last.endswith(b"\n") and 0 < rows <= at_least:  # only an editor dropped the line's end
+                raw.write(b"\n")
+            elif not last.endswith(b"\n"):
+                raw.truncate(raw.tell() - len(last))
+        with file.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+            yield from (plain(row[0]) for row in islice(csv.reader(text), 1, None) if row)

@@ -8,7 +8,7 @@ from da_core.classification import Predictions, class_scores
 from da_core.data import Array, Labelled
 from da_core.grades import in_grade_order, severity
 
-REFERABLE = 2
+from gues.policy import REFERABLE
 
 
 def grade_scores(predictions: Predictions, truth: Labelled[object, Array]) -> Scores:
@@ -18,8 +18,9 @@ def grade_scores(predictions: Predictions, truth: Labelled[object, Array]) -> Sc
     theirs = ours if set(truth.classes) <= set(ours) else grade_values(truth.classes)
     # A model may have met no image of some grade, but not of the lowest or highest.
     if odd := [n for n in truth.classes if not min(ours.values()) <= theirs.get(n, -np.inf) <= max(ours.values())]:
+        culprit = min(odd, key=lambda name: severity(name) is not None)  # one misspelt word hides the others' order
         raise InputError(
-            f"{truth.inputs.origin}: has the grade {odd[0]!r}, but the model's are {', '.join(ours)}. "
+            f"{truth.inputs.origin}: has the grade {culprit!r}, but the model's are {', '.join(ours)}. "
             "Rename it, or label those images `ungradable` to leave them out."
         )
     true = np.array([theirs[name] for name in truth.classes])[truth.labels]
@@ -35,6 +36,7 @@ def grade_scores(predictions: Predictions, truth: Labelled[object, Array]) -> Sc
         "kappa": 100 * quadratic_kappa(true, said),
         "sensitivity": 100 * float(referred[referable].mean()) if referable.any() else np.nan,
         "specificity": 100 * float(1 - referred[~referable].mean()) if not referable.all() else np.nan,
+        "images": len(true),
     }
     return Scores(metrics, truth.groups, mean_score)
 

@@ -1,7 +1,7 @@
 """What the default recipe learns from the grader's answers, in three steps. `logs` are log probabilities.
 
 No step looks at how common a grade should be. Without labels, a biased grader and a different case mix give the
-same answers, so the mean grade stays where the grader put it.
+same answers, so the mean grade stays where the grader put it, and no more images are referred than it refers.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from da_core.data import Array
 from scipy.special import softmax
 
 LEAST_AGREEMENT, MOST_BETTER_ORDERS, STANDARD_ERRORS = 0.5, 0.1, 3
+REFERABLE = 2
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,11 @@ class Blend:
 
 @dataclass(frozen=True)
 class Decision:
-    """Step 3: the grade that adds most to the expected accuracy plus quadratic kappa, at a given mean grade.
+    """Step 3: the grade that adds most to the expected accuracy plus quadratic kappa.
 
     With D_ij = (i − j)², kappa is 1 − o/e, where o = E D[truth, said] and e is the same for independent draws. So for
-    probabilities p and their mean q, saying j is worth p_j − (pD)_j / e + (qD)_j o / e², less a price for each grade.
+    probabilities p and their mean q, saying j is worth p_j − (pD)_j / e + (qD)_j o / e², less prices that hold the
+    mean grade and the share of referrals.
     """
 
     worth: Array
@@ -79,14 +81,19 @@ class Decision:
     temperature: float
 
     @classmethod
-    def fit(cls, logs: Array, grades: Array, mean_grade: float, temperature: float) -> "Decision":
+    def fit(cls, logs: Array, grades: Array, own: Array, temperature: float) -> "Decision":
+        """`own` is the grader's choice for each image."""
         p, distances = softmax(logs / temperature, axis=1), np.subtract.outer(grades, grades) ** 2
         said, errors, chance = p.argmax(1), p @ distances, p.mean(0) @ distances
         for _ in range(4):  # o and e depend on the decisions, and settle at once
             observed, expected = errors[np.arange(len(p)), said].mean(), chance[said].mean()
             worth, bonus = np.eye(len(grades)) - distances / expected, chance * observed / expected**2
             said = (p @ worth + bonus).argmax(1)
-        return cls(worth, bonus - _price(p @ worth + bonus, grades, mean_grade) * grades, temperature)
+        values, referred = p @ worth, grades >= REFERABLE
+        for _ in range(3):  # each price upsets the other less every time
+            bonus = bonus - _price(values + bonus, grades, grades[own].mean()) * grades
+            bonus = bonus - max(_price(values + bonus, referred, referred[own].mean()), 0) * referred
+        return cls(worth, bonus, temperature)
 
     def __call__(self, logs: Array) -> Array:
         """Scores that add up to 1, and are highest at the decision."""
@@ -118,16 +125,16 @@ def _orders(count: int) -> Array:
     return np.vstack([given[:1], np.random.default_rng(0).permuted(given, axis=1)])
 
 
-def _price(values: Array, grades: Array, mean_grade: float) -> float:
-    """By bisection, the price nearest to 0 at which the decisions' mean grade is the given one, or just below."""
+def _price(values: Array, costs: Array, budget: float) -> float:
+    """By bisection, the price nearest to 0 at which the decisions' mean cost is the budget, or just below."""
 
     def excess(price: float) -> float:
-        return float(grades[(values - price * grades).argmax(1)].mean()) - mean_grade
+        return float(costs[(values - price * costs).argmax(1)].mean()) - budget
 
     if abs(start := excess(0)) < 1e-9:
         return 0
     low, high = sorted((0, np.copysign(np.ptp(values) + 1, start)))
-    for _ in range(20):
+    for _ in range(16):
         middle = (low + high) / 2
         low, high = (middle, high) if excess(middle) > 1e-9 else (low, middle)
     return high

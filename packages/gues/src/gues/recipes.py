@@ -44,7 +44,7 @@ class Regrading(Settings):
     spots: bool = True
     decide: bool = True
     temperature: PositiveFloat = 3
-    warm_up: int = Field(default=32, ge=8)
+    warm_up: int = Field(default=32, ge=8, le=64)
     window: int = Field(default=1024, ge=64, le=100_000)
 
 

@@ -64,8 +64,7 @@ class Regrader(Answerer):
             self.evidence |= {"spot_correlation": self.blend.correlation, "spot_weight": self.blend.weight}
             pooled = self.blend(pooled, spots)
         if self.settings.decide:
-            mean_grade = grades[logs[:, 0].argmax(1)].mean()
-            self.decision = Decision.fit(pooled, grades, mean_grade, self.settings.temperature)
+            self.decision = Decision.fit(pooled, grades, logs[:, 0].argmax(1), self.settings.temperature)
 
     def _logs(self, probabilities: Array) -> Array:
         if self.grader.calling.answers != "grades":

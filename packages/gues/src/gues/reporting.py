@@ -64,14 +64,16 @@ def build_report(stream: Stream, answered: int, examples: Sequence[Example], unr
         sections.append(Section("The latest images", text, _examples_figure(stream, examples)))
     if unreadable:
         text = f"These have no prediction, and are tried again at the next start. At most {LISTED} are listed."
-        sections.append(Section("Unreadable images", text, table=[{"fault": fault} for fault in unreadable.values()]))
+        sections.append(
+            Section("Images without a grade", text, table=[{"fault": fault} for fault in unreadable.values()])
+        )
     curves = {}
     for name in set(LOSSES) & set(history.totals):
         edges, means = history.course(name)
         curves[name] = list(zip(edges[1:].astype(int).tolist(), means.tolist(), strict=True))
     overall = {f"mean_{name}": history.mean(name) for name in history.totals if name != "images"}
     evidence = {"images": answered, **found, **overall, "unreadable": list(unreadable)}
-    skipped = f" {len(unreadable)}{' or more' * (len(unreadable) == LISTED)} could not be read." if unreadable else ""
+    skipped = f" {len(unreadable)}{' or more' * (len(unreadable) == LISTED)} could not be." if unreadable else ""
     reason = f"{answered} images were graded.{skipped} {_reason(stream)}"
     return Report(stream.verdict, reason, evidence, sections, dict(sorted(curves.items())))
 

@@ -9,6 +9,8 @@ import urllib3
 from da_core import InputError
 from da_core.data import Array
 
+from gues.black_box import AnswerError
+
 MOST_PIXELS, PIXELS_A_REQUEST = 1024**2, 2**20
 RETRIES = urllib3.Retry(
     3,
@@ -49,23 +51,22 @@ def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], 
             raise InputError(f"{name}: no answer in 4 tries ({cause}). Check the server, or raise --timeout.") from None
         if response.status != 200:
             said = " ".join(response.data[:300].decode(errors="replace").split())
-            raise InputError(
-                f"{name}: answered with status {response.status} ({said}). "
-                f"It was sent uint8 images of shape {images.shape}; --size changes that."
+            fault = f"{name}: answered with status {response.status} ({said})."
+            if response.status in (400, 413, 422, 500):
+                raise AnswerError(f"{fault} It was sent uint8 images of shape {images.shape}; --size changes that.")
+            cure = (
+                "Put a token in GUES_TOKEN." if response.status in (401, 403) else "Check the address and the server."
             )
-        return _rows(response.json()["predictions"])
+            raise InputError(f"{fault} {cure}")
+        predictions = response.json()["predictions"]
+        if isinstance(predictions, dict):  # a named tensor
+            (predictions,) = predictions.values()
+        return predictions
 
     def ask(images: Array) -> list[Any]:
         if (pixels := images.shape[1] * images.shape[2]) > MOST_PIXELS:
-            raise InputError(f"{name}: images above 1024 × 1024 are too large to send. Give the model's own --size.")
+            raise AnswerError(f"{name}: images above 1024 × 1024 are too large to send. Give the model's own --size.")
         step = PIXELS_A_REQUEST // pixels
         return [row for start in range(0, len(images), step) for row in request(images[start : start + step])]
 
     return name, ask
-
-
-def _rows(predictions: Any) -> list[Any]:
-    """MLflow sends an array as lists, one named tensor as an object, and a data frame as records."""
-    if isinstance(predictions, dict):
-        (predictions,) = predictions.values()
-    return [list(row.values()) if isinstance(row, dict) else row for row in predictions]

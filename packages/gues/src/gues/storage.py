@@ -1,7 +1,7 @@
 """A stream as a model folder, and back."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from da_core.errors import reading
 from da_core.models import StoredModel
 
 from gues.black_box import BlackBox
-from gues.calling import Calling
+from gues.calling import PLAIN, Calling
 from gues.graders import Grader, open_grader
 from gues.recipes import Recipe
 from gues.source import METHOD
@@ -56,13 +56,18 @@ def restored(folder: Path, named: Grader | None, timeout: float, device: str) ->
             named = Path(record["name"])
             if not (named.suffix.lower() == ".onnx" and named.is_file()):
                 raise InputError(f"{folder} was adapted with {named}, which is gone. Give its place as --grader.")
-        settled = {"classes": details["classes"], "answers": details["answers"], "timeout": timeout}
-        calling, recipe = Calling(**details["options"] | settled), Recipe.model_validate(details["settings"])
-    grader = open_grader(folder if named is None else named, calling, device)
-    if "digest" in record and grader.record.get("digest") != record["digest"]:
+        calling, recipe = Calling(**details["options"], timeout=timeout), Recipe.model_validate(details["settings"])
+    grader = open_grader(folder if named is None else named, PLAIN if record["kind"] == "trained" else calling, device)
+    if _identity(grader.record) != _identity(record):
         raise InputError(f"{grader.name} is not the grader that {folder} was adapted with. Give that one.")
     with reading(folder, "a model", DAMAGED):
+        grader.calling = replace(grader.calling, classes=tuple(details["classes"]), answers=details["answers"])
         stream = Stream(grader, recipe, details["seed"], device)
         if "history.images" in model.weights:  # a stream can stop before its first save
             stream.restore(model.weights)
     return stream
+
+
+def _identity(record: Mapping[str, Any]) -> object:
+    """A file or a server may move, and a function may be imported in another way."""
+    return record.get("digest") or (record["kind"] == "function" and record["name"].rpartition(":")[2])

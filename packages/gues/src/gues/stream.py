@@ -64,6 +64,8 @@ class Stream:
         return "unchanged" if isinstance(self.answerer, Regrader) and not self.answerer.pooling else "adapted"
 
     def answer(self, batch: Array, learn: bool) -> Answer:
+        if not isinstance(batch, np.ndarray) and len({np.shape(image) for image in batch}) > 1:
+            raise InputError("The images of a batch must have one size. Resize them, or give them one at a time.")
         images = np.asarray(batch)
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] != 3:
             raise InputError(f"A batch must be uint8 of shape N × H × W × 3, not {images.dtype} {images.shape}.")

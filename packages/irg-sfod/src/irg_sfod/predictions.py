@@ -79,7 +79,7 @@ def _columns(file: Path) -> Iterator[list[str]]:
     if not (delimiter := tables.delimiter_of(file, is_header)):
         raise ValueError("it has other columns")
     rows = (row for row in tables.text_rows(file, delimiter) if any(row))
-    header = list(map(tables.heading, next(filter(is_header, rows))))
+    header = list(map(tables.heading, next(row for row in rows if is_header(row))))
     positions = [header.index(name) for name in HEADER]
     return ([row[position] for position in positions] for row in rows)
 
