@@ -66,7 +66,7 @@ def test_each_run_is_logged_and_a_failure_stops_no_other(blobs, tmp_path, monkey
     assert run.data.params["adapter.steps"] == "60"
     metrics = run.data.metrics
     assert 0 < metrics["gain_low"] < metrics["gain"] < metrics["gain_high"]
-    assert metrics["gain"] == pytest.approx(metrics["adapted"] - metrics["source_only"])
+    assert metrics["gain"] == pytest.approx(metrics["adapted"] - metrics["source_only"], abs=1e-3)
     assert metrics["supervised"] > 95
     assert min(metrics["wall_seconds"], metrics["peak_memory_mb"]) > 0
     curve = load_dict(f"{run.info.artifact_uri}/report.json")["curves"]["adapter/mmd2"]

@@ -75,7 +75,7 @@ def test_seeds_nest_under_their_mean_as_they_arrive(bench):
     gains = [run.data.metrics["gain"] for run in seeds]
     assert len(set(gains)) == 3
     assert {run.data.tags[PARENT] for run in seeds} == {parent.info.run_id}
-    assert parent.data.metrics["gain"] == pytest.approx(sum(gains) / 3)
+    assert parent.data.metrics["gain"] == pytest.approx(sum(gains) / 3, abs=1e-3)
     assert parent.data.metrics["gain_low"] < sum(gains) / 3 < parent.data.metrics["gain_high"]
     assert (parent.info.status, parent.data.tags["seeds"]) == ("FINISHED", "0 3 5")
     assert sorted(given.tags[0].value for given in seeds[0].inputs.dataset_inputs) == ["source", "target", "test"]
@@ -114,7 +114,8 @@ def test_a_harness_that_is_stopped_leaves_no_worker_and_the_next_one_goes_on(ben
     bench.until(lambda: has_ended(number))
     bench.calls()
     (bench.folder / "gate").touch()
-    assert (bench.run(), bench.calls()) == (0, ["adapt away waits 0"])
+    assert (bench.run(), bench.calls()) == (0, ["adapt away waits 0", "resume"])
+    assert not list(bench.folder.rglob("checkpoints"))
     assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 2
 
 

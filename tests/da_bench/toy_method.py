@@ -34,6 +34,9 @@ def adapt(source, target, out, *, options):
         case "swells":
             _ = np.ones(40_000_000), time.sleep(600)
         case "waits":
+            if (checkpoints := Path(os.environ["DA_CHECKPOINTS"])).exists():
+                note("resume")
+            checkpoints.mkdir(exist_ok=True)
             Path(options.settings["gate"]).with_suffix(".pid").write_text(str(os.getpid()))
             while not Path(options.settings["gate"]).exists():
                 time.sleep(0.05)

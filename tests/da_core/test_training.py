@@ -45,7 +45,9 @@ def test_an_absent_device_is_refused():
         Trainer.start(Options(device="cuda:99"))
 
 
-def test_within_a_block_a_finished_stage_outlives_an_interruption_but_not_the_job():
+def test_within_a_block_a_finished_stage_outlives_an_interruption_but_not_the_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("DA_CHECKPOINTS", str(tmp_path))
+
     def job(stop):
         visited = []
         with Trainer.start(Options(device="cpu"), "two stages") as trainer:
@@ -65,5 +67,6 @@ def test_within_a_block_a_finished_stage_outlives_an_interruption_but_not_the_jo
     bias, visited = job(stop=False)
     with pytest.raises(KeyboardInterrupt):
         job(stop=True)
+    assert len(list(tmp_path.iterdir())) == 1
     assert job(stop=False) == (bias, [0, 1])
     assert job(stop=False) == (bias, visited)

@@ -26,6 +26,8 @@ COLUMNS = [
     *(f"metrics.`{name}`" for name in ("source_only", "adapted", "supervised", "gain", "gain_low", "gain_high")),
     "tags.`verdict`",
 ]
+NAME = "attributes.`Run Name`"
+LAYOUT = {"selectedColumns": COLUMNS, "columnOrder": [NAME, *COLUMNS], "columnWidths": {NAME: 500}}
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Tracker:
             client = connect(store)
             if not (found := client.get_experiment_by_name(suite)):
                 artifacts = None if store.is_server else (store.folder.resolve() / "artifacts").as_uri()
-                view = json.dumps({"selectedColumns": COLUMNS})
+                view = json.dumps(LAYOUT)
                 tags = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": view}
                 found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
         if found.lifecycle_stage != "active":
@@ -103,7 +105,7 @@ class Tracker:
         summary |= {"metric": record.tags["metric"]} if "metric" in record.tags else {}
         client.log_batch(parent, params=params, tags=[RunTag(name, value) for name, value in summary.items()])
         client.log_inputs(parent, _inputs(result))
-        log_metrics(client, parent, [(name, 0, value) for name, value in mean_of(records).metrics.items()])
+        log_metrics(client, parent, _scores(mean_of(records)))
         for child in [run, *(s.info.run_id for s in siblings if s.data.tags.get(PARENT) != parent)]:
             client.set_tag(child, PARENT, parent)
         client.set_terminated(parent)
@@ -127,8 +129,13 @@ def _attempt(record: Record) -> str:
     return fingerprint(record.name, record.seed)
 
 
+def _scores(record: Record) -> list[tuple[str, int, float]]:
+    """Rounded, since the UI prints every digit."""
+    return [(name, 0, round(value, 4)) for name, value in record.metrics.items()]
+
+
 def _points(result: Result) -> list[tuple[str, int, float]]:
-    points = [(name, 0, value) for name, value in result.record.metrics.items()]
+    points = _scores(result.record)
     if result.model:
         report = read_report(result.model)
         evidence = _flat(report.evidence, "evidence/")
