@@ -143,7 +143,7 @@ def _end_with_parent() -> None:
 
 def _limit_threads(count: int) -> None:
     """For the libraries that are loaded already, and for those to come."""
-    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+    from threadpoolctl import threadpool_limits
 
     os.environ["OMP_NUM_THREADS"] = str(count)
     threadpool_limits(count)
