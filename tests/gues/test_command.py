@@ -177,6 +177,12 @@ def test_a_trained_grader_answers_alike_from_files_and_as_a_black_box(recipe, ti
     np.testing.assert_allclose(scores, np.float64([row[2:] for row in rows("source.csv")]), atol=1e-3)
 
 
+def test_a_sixth_grade_is_not_trained_on_by_mistake():
+    Path("ddr.txt").write_text("".join(f"eyes/images/{index:04}.jpg {index % 6}\n" for index in range(50)))
+    with pytest.raises(InputError, match="grade 5"):
+        gues.train("ddr.txt", "model")
+
+
 def test_edited_images_are_saved_and_are_what_the_grader_saw():
     seen = []
     options = Options(recipe="fixed-map")

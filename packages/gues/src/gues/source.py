@@ -10,10 +10,9 @@ import numpy as np
 from da_core import InputError, Options
 from da_core.cache import fingerprint
 from da_core.data import Array, Labelled
-from da_core.errors import reading
 from da_core.frozen import Encoder
 from da_core.logistic import fit_logistic
-from da_core.models import StoredModel, prefixed, under
+from da_core.models import StoredModel, prefixed, under, unpacking
 from scipy.special import softmax
 
 from gues.black_box import BlackBox
@@ -77,7 +76,7 @@ class SourceModel:
     @classmethod
     def load(cls, folder: Path) -> "SourceModel":
         stored = StoredModel.load(folder, METHOD)
-        with reading(folder, "a model", "Restore it from a copy."):
+        with unpacking(folder):
             if (grader := stored.details["grader"])["kind"] != "trained":
                 raise InputError(f"{folder} holds what was learned about {grader['name']}. Give that grader itself.")
             encoder = Encoder.model_validate(grader["encoder"])
