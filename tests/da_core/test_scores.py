@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from da_core import InputError, Scores
-from da_core.bootstrap import gain_interval
+from da_core.bootstrap import gain_draws, interval
 from da_core.classification import Predictions, class_scores
 from da_core.data import Unlabelled, with_classes
 from da_core.linalg import nearest
@@ -30,6 +30,10 @@ def test_scores_equal_scikit_learns_whatever_the_order_of_columns(seed):
             "auc": 100 * metrics.roc_auc_score(names, probabilities[:, ::-1], multi_class="ovr"),
         }
     )
+
+
+def gain_interval(before, after):
+    return interval(gain_draws(before, after))
 
 
 def test_classes_named_differently_are_an_error_not_a_zero():

@@ -6,11 +6,6 @@ from da_core.data import Array
 from da_core.scores import Scores
 
 
-def gain_interval(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) -> tuple[float, float]:
-    """The 95% percentile interval of after − before."""
-    return interval(gain_draws(before, after, draws, seed))
-
-
 def gain_draws(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) -> Array:
     """after − before in each draw. A draw resamples whole groups, the same for both models and in every call."""
     if not np.array_equal(before.groups, after.groups):
@@ -27,5 +22,6 @@ def gain_draws(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) 
 
 
 def interval(gains: Array) -> tuple[float, float]:
+    """The 95% percentile interval."""
     low, high = np.nanpercentile(gains, [2.5, 97.5])
     return float(low), float(high)

@@ -1,7 +1,7 @@
 """Pretrained timm networks, by name or from a local folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,11 +10,14 @@ from typing import Any
 # Read when huggingface_hub is first imported, which timm does.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
+import numpy as np
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
+from PIL import Image
 from timm.models import PretrainedCfg, get_pretrained_cfg, is_model
 from timm.models.vision_transformer import Block, VisionTransformer
+from torchvision.transforms import v2
 
 from da_core.errors import InputError, reading
 
@@ -77,6 +80,12 @@ def one_thread_each(workers: int | None = None) -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+
+
+def crops(images: Iterable[Image.Image], size: int, augment: bool) -> torch.Tensor:
+    """N × size × size × 3 pixels from the middle of each image or, to `augment`, from anywhere and perhaps mirrored."""
+    crop = v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip()]) if augment else v2.CenterCrop(size)
+    return torch.from_numpy(np.stack([np.asarray(crop(image)) for image in images]))
 
 
 def _config(name: str) -> PretrainedCfg:

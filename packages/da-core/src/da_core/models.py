@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -64,6 +64,11 @@ class StoredModel:
                 raise InputError(f"{folder} has format {stored_format}, newer than this {method} reads. Upgrade it.")
         with reading(folder / "weights.safetensors", "weights"):
             return cls(method, details, load_file(folder / "weights.safetensors"))
+
+
+def unpacking(folder: AnyPath) -> AbstractContextManager[None]:
+    """Blame the folder for whatever goes wrong while a method rebuilds its model from the details and weights."""
+    return reading(Path(folder), "a model", "Restore it from a copy.")
 
 
 def _own_files(folder: Path) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from da_core import AnyPath
 from da_core.data import Array, Unlabelled
 from da_core.embeddings import read_embeddings
-from da_core.folders import find_files
+from da_core.folders import walk_files
 from da_core.frozen import Encoder
 from da_core.images import IMAGE_SUFFIXES
 from da_core.progress import progress
@@ -53,7 +53,7 @@ def suffixes_at(path: AnyPath) -> tuple[str, ...]:
     """Those of images or of slides. In a folder the commoner kind counts, so that a stray file changes nothing."""
     if not Path(path).is_dir():
         return IMAGE_SUFFIXES + TILE_SUFFIXES
-    files = find_files(Path(path), IMAGE_SUFFIXES + TILE_SUFFIXES)
+    files = list(walk_files(Path(path), IMAGE_SUFFIXES + TILE_SUFFIXES))
     return TILE_SUFFIXES if 2 * sum(map(_is_slide, files)) > len(files) else IMAGE_SUFFIXES
 
 

@@ -10,10 +10,9 @@ import numpy as np
 from da_core import AnyPath, InputError
 from da_core.classification import Predictions
 from da_core.data import Array, Unlabelled
-from da_core.errors import reading
 from da_core.frozen import Encoder
 from da_core.logistic import Logistic
-from da_core.models import StoredModel, prefixed, under
+from da_core.models import StoredModel, prefixed, under, unpacking
 from da_core.report import Report
 from da_core.rows import chunks
 from da_core.samples import Samples
@@ -84,7 +83,7 @@ class Model:
     def load(cls, folder: AnyPath, function: str | None = None) -> "Model":
         """`function` is the head as `module:function`: a model folder never makes us import anything."""
         stored = StoredModel.load(folder, METHOD)
-        with reading(Path(folder), "a model", "Restore it from a copy."):
+        with unpacking(folder):
             details = stored.details
             return cls(
                 Recipe.model_validate(details["settings"]),

@@ -3,15 +3,15 @@
 import math
 from pathlib import Path
 
-import numpy as np
 import torch
 from da_core import Options
 from da_core.data import Array, Labelled
 from da_core.devices import autocast
-from da_core.encoders import load_backbone
+from da_core.encoders import crops, load_backbone
 from da_core.frozen import Encoder
 from da_core.images import require_readable, square_image
 from da_core.training import Trainer
+from PIL import Image
 from torch import Tensor, nn
 
 from gues.networks import Classifier
@@ -39,7 +39,8 @@ def finetuned(
         for group in optimiser.param_groups:
             group["lr"] = settings.learning_rate * share * group["factor"]
         rows = torch.randperm(len(files))[: settings.batch].numpy()
-        pixels = torch.tensor(np.stack([_view(files[row], encoder.size) for row in rows]), device=trainer.device)
+        images = (Image.fromarray(square_image(files[row], encoder.size * 8 // 7)) for row in rows)
+        pixels = crops(images, encoder.size, augment=True).to(trainer.device)
         with autocast(trainer.device):
             scores = network(pixels)
         labels = torch.tensor(data.labels[rows], device=trainer.device)
@@ -52,10 +53,3 @@ def finetuned(
 
     trainer.run("source", step, settings.epochs * an_epoch, [network, optimiser])
     return {name: value.numpy(force=True) for name, value in network.state_dict().items()}
-
-
-def _view(file: Path, size: int) -> Array:
-    """At the paper's size, 224 pixels of 256."""
-    top, left = torch.randint(size // 7 + 1, (2,)).tolist()
-    crop = square_image(file, size + size // 7)[top : top + size, left : left + size]
-    return crop[:, ::-1] if torch.rand(()) < 0.5 else crop

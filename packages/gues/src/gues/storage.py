@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.errors import reading
-from da_core.models import StoredModel
+from da_core.models import StoredModel, unpacking
 
 from gues.black_box import BlackBox
 from gues.calling import PLAIN, Calling
@@ -15,8 +14,6 @@ from gues.graders import Grader, open_grader
 from gues.recipes import Recipe
 from gues.source import METHOD
 from gues.stream import Stream
-
-DAMAGED = "Restore it from a copy."
 
 
 def job_of(grader: BlackBox, recipe: Recipe, seed: int, target: Path) -> dict[str, Any]:
@@ -48,7 +45,7 @@ def stream_details(folder: Path) -> Mapping[str, Any] | None:
 def restored(folder: Path, named: Grader | None, timeout: float, device: str) -> Stream:
     """The adapted stream in `folder`. A function or server must be `named` again: a folder could be anyone's."""
     model = StoredModel.load(folder, METHOD)
-    with reading(folder, "a model", DAMAGED):
+    with unpacking(folder):
         details, record = model.details, model.details["grader"]
         if named is None and record["kind"] in ("function", "server"):
             raise InputError(f"{folder} was adapted with {record['name']}. If you trust it, give it as --grader.")
@@ -60,7 +57,7 @@ def restored(folder: Path, named: Grader | None, timeout: float, device: str) ->
     grader = open_grader(folder if named is None else named, PLAIN if record["kind"] == "trained" else calling, device)
     if _identity(grader.record) != _identity(record):
         raise InputError(f"{grader.name} is not the grader that {folder} was adapted with. Give that one.")
-    with reading(folder, "a model", DAMAGED):
+    with unpacking(folder):
         grader.calling = replace(grader.calling, classes=tuple(details["classes"]), answers=details["answers"])
         stream = Stream(grader, recipe, details["seed"], device)
         if "history.images" in model.weights:  # a stream can stop before its first save

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from da_core import AnyPath, Options, Scores
+from da_core import AnyPath, InputError, Options, Scores
 from da_core.classification import Predictions
 from da_core.data import Unlabelled
 from da_core.frozen import with_encoder
@@ -16,6 +16,7 @@ from da_core.progress import progress
 from da_core.samples import require_classes
 
 from gues.batches import batches
+from gues.black_box import RETINOPATHY
 from gues.calling import Calling
 from gues.graders import Grader, open_grader
 from gues.metrics import grade_scores
@@ -28,6 +29,11 @@ from gues.stream import Stream
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
     out, recipe = vacant_for_model(out, options.overwrite), chosen_recipe(with_encoder(options, encoder))
     require_classes(data := gradable(labelled_files(Path(source), IMAGE_SUFFIXES)))
+    if data.classes == (*RETINOPATHY, "5"):
+        raise InputError(
+            f"{source}: has a grade 5, which in DDR means ungradable. Label those images `ungradable` or, "
+            "if it is a true grade, call the classes grade0 to grade5."
+        )
     SourceModel.fit(data, recipe, options).stored().save(out)
 
 

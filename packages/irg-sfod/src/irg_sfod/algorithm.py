@@ -88,7 +88,7 @@ class MeanTeacher(nn.Module):
         """Teach on `files`, with thresholds from `surveyed`. The result is `self.teacher`."""
         settings = self.settings
         epoch = settings.steps or -(-len(files) // settings.batch)
-        order = batches(files, settings.epochs * epoch, settings.batch)
+        order = batches(len(files), settings.epochs * epoch, settings.batch)
         descent = Descent(self.parameters(), settings.optimiser, len(order))
 
         def step(index: int) -> Mapping[str, Tensor]:

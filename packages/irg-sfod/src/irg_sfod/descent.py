@@ -1,13 +1,10 @@
 """What source training and adaptation share: the order of images, and optimiser steps that survive a bad batch."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from da_core.images import open_image
-from da_core.progress import progress
 from torch import Tensor, nn
 
 from irg_sfod.recipes import Optimiser
@@ -16,15 +13,10 @@ WARM_UP, DROP_AT = 0.08, 5 / 7
 MOST_SKIPPED = 0.1
 
 
-def batches(files: Sequence[Path], steps: int, size: int) -> list[list[int]]:
-    """Positions in `files` for each step, from one shuffled pass after another.
-
-    Each file drawn is decoded here, so that a damaged one is reported before any training.
-    """
-    passes = math.ceil(steps * size / len(files))
-    order = [index for _ in range(passes) for index in torch.randperm(len(files)).tolist()][: steps * size]
-    for index in progress(sorted(set(order)), "checking images"):
-        open_image(files[index], at_least=32)
+def batches(images: int, steps: int, size: int) -> list[list[int]]:
+    """The positions of each step's images, from one shuffled pass after another."""
+    passes = math.ceil(steps * size / images)
+    order = [index for _ in range(passes) for index in torch.randperm(images).tolist()][: steps * size]
     return [order[start : start + size] for start in range(0, len(order), size)]
 
 

@@ -2,10 +2,8 @@
 
 from typing import Annotated, Literal
 
-from da_core.settings import Settings
+from da_core.settings import Settings, Share
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Optimiser(Settings):

@@ -18,7 +18,7 @@ from irg_sfod.views import UNSURE, Example, StrongView, flips
 
 def fit(detector: Detector, data: LabelledImages, training: Training, trainer: Trainer) -> None:
     files = data.inputs.items
-    order = batches(files, training.steps, training.batch)
+    order = batches(len(files), training.steps, training.batch)
     descent = Descent(detector.network.parameters(), training.optimiser, training.steps)
     detector.network.train()
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from da_core import AnyPath, InputError
 from da_core.classification import Predictions
 from da_core.data import Array, Unlabelled
-from da_core.errors import reading
 from da_core.frozen import Encoder
-from da_core.models import StoredModel, prefixed, under
+from da_core.models import StoredModel, prefixed, under, unpacking
 from da_core.samples import Samples, embedded, require_width
 
 from noisy_unida.metrics import UNKNOWN
@@ -97,7 +95,7 @@ class Model:
     @classmethod
     def load(cls, folder: AnyPath) -> "Model":
         stored = StoredModel.load(folder, METHOD)
-        with reading(Path(folder), "a model", "Restore it from a copy."):
+        with unpacking(folder):
             details, learner = stored.details, None
             recipe = Recipe.model_validate(details["settings"])
             encoder = details["encoder"] and Encoder.model_validate(details["encoder"])

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import torch
 from da_core import AnyPath, Report
-from da_core.errors import reading
-from da_core.models import StoredModel, prefixed, under
+from da_core.models import StoredModel, prefixed, under, unpacking
 
 from olva.geometry import Grid
 from olva.networks import Segmenter, build
@@ -60,7 +59,7 @@ class Model:
     @classmethod
     def load(cls, folder: AnyPath, device: torch.device) -> "Model":
         stored = StoredModel.load(folder, METHOD)
-        with reading(Path(folder), "a model", "Restore it from a copy."):
+        with unpacking(folder):
             details = stored.details
             recipe, grid = Recipe.model_validate(details["settings"]), Grid.model_validate(details["grid"])
             model = cls.untrained(recipe, grid, details["structures"], details["solid"], details["usual"], device)

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from da_core.settings import Settings
+from da_core.settings import Settings, Share
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Structures = dict[str, Annotated[list[int], Field(min_length=1)]]
 """Each structure's name, and its values in the masks. Predictions carry the first value."""
 
