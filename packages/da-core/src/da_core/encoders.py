@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from timm.models import PretrainedCfg, get_pretrained_cfg, is_model
+from timm.models.resnet import ResNet
 from timm.models.vision_transformer import Block, VisionTransformer
 from torchvision.transforms import v2
 
@@ -70,6 +72,17 @@ def without_idle_tokens(network: torch.nn.Module) -> torch.nn.Module:
     return network
 
 
+def normalising_in_place(network: torch.nn.Module) -> torch.nn.Module:
+    """A frozen ResNet reads a convolution's output only to normalise it, so the result can take its memory."""
+    for layer in network.modules() if type(network) is ResNet else ():
+        if type(layer) is torch.nn.BatchNorm2d:
+            with torch.no_grad():
+                scale = layer.weight / (layer.get_buffer("running_var") + layer.eps).sqrt()
+                shift = layer.bias - layer.get_buffer("running_mean") * scale
+            layer.forward = partial(_scaled, scale[:, None, None], shift[:, None, None])  # type: ignore[method-assign]
+    return network
+
+
 @contextmanager
 def one_thread_each(workers: int | None = None) -> Iterator[ThreadPoolExecutor]:
     """torch's threads as workers with a batch each, so that they do not wait for each other after every layer."""
@@ -86,6 +99,10 @@ def crops(images: Iterable[Image.Image], size: int, augment: bool) -> torch.Tens
     """N × size × size × 3 pixels from the middle of each image or, to `augment`, from anywhere and perhaps mirrored."""
     crop = v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip()]) if augment else v2.CenterCrop(size)
     return torch.from_numpy(np.stack([np.asarray(crop(image)) for image in images]))
+
+
+def _scaled(scale: torch.Tensor, shift: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return torch.addcmul(shift, x, scale, out=x)
 
 
 def _config(name: str) -> PretrainedCfg:

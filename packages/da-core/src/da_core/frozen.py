@@ -107,9 +107,10 @@ class Encoder(Settings):
 @lru_cache(maxsize=1)
 def _on_cpu(encoder: Encoder) -> "torch.nn.Module":
     """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
+    from da_core.encoders import normalising_in_place
     from da_core.winograd import with_winograd
 
-    return with_winograd(_loaded(encoder))
+    return with_winograd(normalising_in_place(_loaded(encoder)))
 
 
 def _loaded(encoder: Encoder) -> "torch.nn.Module":

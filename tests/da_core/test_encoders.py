@@ -1,0 +1,17 @@
+import pytest
+import timm
+import torch
+from da_core.encoders import normalising_in_place
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "seresnext26d_32x4d", "densenet121"])
+@torch.no_grad()
+def test_normalising_in_place_keeps_the_result(name):
+    torch.manual_seed(0)
+    network, x = timm.create_model(name, num_classes=0), torch.randn(2, 3, 64, 64)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for values in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+                values.uniform_(0.5, 1.5)
+    expected = network.eval()(x)
+    torch.testing.assert_close(normalising_in_place(network)(x), expected, atol=1e-4, rtol=1e-4)
