@@ -54,4 +54,6 @@ def test_the_command_prints_and_logs_ratios_and_fails_on_a_difference(tmp_path, 
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     (run,) = client.search_runs(client.get_experiment_by_name("speed").experiment_id)
     assert run.data.metrics["ratio"] == 2.5
+    assert main(["speed", "fomo-shift/monge", "--small"]) == 1
+    assert capsys.readouterr().out == "fomo-shift/monge: answers differ from POT\n"
     assert main(["speed", "fomo-shfit"]) == 2

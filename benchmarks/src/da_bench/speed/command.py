@@ -28,7 +28,7 @@ def speed(*cases: str, small: bool = False, results: Path = DEFAULT_FOLDER) -> i
     cases
         The cases to run, by name or by its start, such as olva. Without any, all run: about seven minutes on two cores.
     small
-        Use tiny inputs, to check that the answers agree. The times then say little, and are not logged.
+        Use tiny inputs, only to check that the answers agree.
     results
         The folder of the local store. MLFLOW_TRACKING_URI, if set, is used instead.
     """
@@ -42,16 +42,20 @@ def speed(*cases: str, small: bool = False, results: Path = DEFAULT_FOLDER) -> i
     finished, status = [], 0
     for case in chosen(cases):
         try:
-            finished.append(result := Result(case, run_case(case, small)))
+            result = Result(case, run_case(case, small))
         except ChildProcessError as error:
             print(f"{case.name}: failed.\n{error}", file=sys.stderr)
             status = 1
             continue
-        print(f"{case.name}: {', '.join(filter(None, result.cells[2:6]))}", file=sys.stderr)
         status |= bool(result.timing.disagreeing)
-        if not small:
-            _log(result, Store(results))
-    print(markdown(finished))
+        if small:
+            print(f"{case.name}: {result.met if result.timing.disagreeing else 'answers agree'}")
+            continue
+        print(f"{case.name}: {', '.join(filter(None, result.cells[2:6]))}", file=sys.stderr)
+        _log(result, Store(results))
+        finished.append(result)
+    if finished:
+        print(markdown(finished))
     return status
 
 
