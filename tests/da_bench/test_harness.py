@@ -117,3 +117,10 @@ def test_pictures_stay_off_remote_stores(tmp_path, monkeypatch, uri):
     assert Store(tmp_path).is_local
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     assert not Store(tmp_path).is_local
+
+
+@pytest.mark.parametrize(("folder", "cause"), [("why?", "'?'"), ("my%20runs", "'%20'"), ("100%", "holds no runs")])
+def test_no_database_is_made_outside_a_results_folder_with_an_odd_name(tmp_path, capsys, folder, cause):
+    assert main(["report", "--results", str(tmp_path / folder)]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from filelock import FileLock
 
 DEFAULT_FOLDER = Path("da-bench-results")
+ADDRESS_SIGNS = r"\?|%[0-9A-Fa-f]{2}"
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
+
+    def __post_init__(self) -> None:
+        # In a database's address these mean something else, and the file would be made in another place.
+        if not self.chosen and (sign := re.search(ADDRESS_SIGNS, str(self.folder.resolve()))):
+            raise InputError(f"MLflow cannot keep a store in a path with {sign[0]!r}. Choose another --results.")
 
     @property
     def chosen(self) -> str | None:
@@ -26,7 +32,8 @@ class Store:
     @property
     def database(self) -> Path | None:
         """The SQLite file, if the store is one."""
-        return Path(self.uri.removeprefix("sqlite:///")) if re.fullmatch(r"sqlite:///[^?%]+", self.uri) else None
+        is_file = self.uri.startswith("sqlite:///") and not re.search(ADDRESS_SIGNS, self.uri)
+        return Path(self.uri.removeprefix("sqlite:///")) if is_file else None
 
     @property
     def uri(self) -> str:
