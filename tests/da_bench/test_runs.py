@@ -67,6 +67,18 @@ def test_source_models_and_ceilings_are_shared_by_all_with_the_same_inputs(bench
     assert all(run.data.metrics["supervised"] > 85 for run in bench.runs())
 
 
+def test_a_results_folder_that_has_moved_goes_on_where_it_lies(bench):
+    bench.suite('layout = "classes"\npath = "data"\ntasks = [["home", "away"]]')
+    assert bench.run("--data", ".") == 0
+    shutil.move("da-bench-results", "moved here")
+    bench.calls()
+    assert main(["report", "--results", "moved here"]) == 0
+    assert bench.run("--data", ".", "--results", "moved here", "--seed", "0", "--seed", "1") == 0
+    assert {call.split()[-1] for call in bench.calls()} == {"1"}
+    assert len(list(bench.folder.glob("moved here/artifacts/*/artifacts/draws.json"))) == 2
+    assert not (bench.folder / "da-bench-results").exists()
+
+
 def test_seeds_nest_under_their_mean_as_they_arrive(bench):
     bench.suite("")
     assert (bench.run(), bench.runs("mean")) == (0, [])

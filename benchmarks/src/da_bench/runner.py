@@ -139,7 +139,8 @@ class Runner:
     def _task(self, run: Run) -> Task:
         benchmark = run.benchmark
         root = (self.data / benchmark.path).resolve() if self.data and benchmark.path is not None else None
-        key = [benchmark.layout, str(root), run.domains, benchmark.options, layouts_version(*self._packages)]
+        places = [str(root), str(self.results)]  # a task holds absolute paths into both
+        key = [benchmark.layout, places, run.domains, benchmark.options, layouts_version(*self._packages)]
         arguments = (benchmark.layout, root, run.domains, benchmark.options, self.results)
         return self.steps.once(self._call(run, prepare, key, *arguments), Task, self._is_current).value
 

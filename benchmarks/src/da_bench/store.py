@@ -36,6 +36,11 @@ class Store:
         return Path(self.uri.removeprefix("sqlite:///")) if is_file else None
 
     @property
+    def artifacts(self) -> Path:
+        """Where the runs' files lie, unless a server keeps them."""
+        return self.folder.resolve() / "artifacts"
+
+    @property
     def uri(self) -> str:
         return self.chosen or f"sqlite:///{self.folder.resolve().as_posix()}/mlflow.db"
 

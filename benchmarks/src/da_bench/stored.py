@@ -2,9 +2,12 @@
 
 import json
 import logging
+import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
+from da_core import InputError
 from da_core.outputs import staged
 from mlflow import MlflowClient
 from mlflow.entities import Run
@@ -22,7 +25,28 @@ def connect(store: Store) -> MlflowClient:
         # MLflow builds a database in many steps, and cannot open one that was left half built.
         with staged(store.database) as scratch:
             MlflowClient(f"sqlite:///{scratch.as_posix()}").search_experiments()
-    return MlflowClient(store.uri)
+    client = MlflowClient(store.uri)
+    if store.database and store.database.resolve().parent == store.artifacts.parent:
+        try:
+            _follow_move(store.database, store.artifacts)
+        except sqlite3.Error as error:
+            raise InputError(f"{store.database} cannot be updated ({error}). Use a copy that you may write.") from error
+    return client
+
+
+def _follow_move(database: Path, artifacts: Path) -> None:
+    """MLflow keeps the absolute address of all artifacts, and has no call to change it once their folder has moved."""
+    here = artifacts.as_uri()
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        ask = connection.execute
+        elsewhere = "artifact_location LIKE 'file:%/artifacts' AND artifact_location != ?"
+        found = ask(f"SELECT experiment_id, artifact_location FROM experiments WHERE {elsewhere}", [here])
+        for number, old in found.fetchall():
+            runs = ask("SELECT run_uuid FROM runs WHERE experiment_id = ?", [number]).fetchall()
+            if not runs or any((artifacts / run).is_dir() for (run,) in runs):
+                ask("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", [here, number])
+                moved = "artifact_uri = replace(artifact_uri, ?, ?)"
+                ask(f"UPDATE runs SET {moved} WHERE experiment_id = ?", [old, here, number])
 
 
 def search(client: MlflowClient, experiment: str, finished: bool = False, **tags: str) -> list[Run]:

@@ -45,7 +45,7 @@ class Tracker:
         with store.lock():
             client = connect(store)
             if not (found := client.get_experiment_by_name(suite)):
-                artifacts = None if store.is_server else (store.folder.resolve() / "artifacts").as_uri()
+                artifacts = None if store.is_server else store.artifacts.as_uri()
                 view = json.dumps(LAYOUT)
                 tags = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": view}
                 found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
