@@ -124,3 +124,13 @@ def test_no_database_is_made_outside_a_results_folder_with_an_odd_name(tmp_path,
     assert main(["report", "--results", str(tmp_path / folder)]) == 2
     assert cause in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_loaded_model_gives_class_names_as_they_were_written(tmp_path):
+    from da_bench.methods import load_method
+    from da_bench.pyfunc import Predictor
+
+    x, y = np.eye(2).repeat(10, axis=0), np.repeat(["+ve", "-ve"], 10)
+    np.savez(tmp_path / "home", x=x, y=y)
+    (method := load_method("fomo-shift")).train(tmp_path / "home.npz", tmp_path / "model")
+    assert Predictor(method, tmp_path / "model").predict(x)["label"].tolist() == y.tolist()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from da_core import Method
+from da_core.tables import plain
 from mlflow.models import Model
 
 from da_bench.methods import load_method
@@ -32,7 +33,7 @@ class Predictor:
                 rows, data = np.asarray(data), Path(scratch, "rows.npy")
                 np.save(data, rows)
             self.method.predict(self.folder, Path(data), out := Path(scratch, "predictions"))
-            return _masks(out) if out.is_dir() else pd.read_csv(out, converters={"id": str, "label": str})
+            return _masks(out) if out.is_dir() else pd.read_csv(out, converters={"id": plain, "label": plain})
 
 
 def _masks(folder: Path) -> pd.DataFrame:
