@@ -1,6 +1,9 @@
+import pkgutil
+
 import numpy as np
 import pandas as pd
 import pytest
+from da_bench import datasets
 from da_bench.commands import main
 from da_bench.datasets import Request, builder
 from da_bench.methods import method_names
@@ -134,3 +137,42 @@ def test_a_loaded_model_gives_class_names_as_they_were_written(tmp_path):
     np.savez(tmp_path / "home", x=x, y=y)
     (method := load_method("fomo-shift")).train(tmp_path / "home.npz", tmp_path / "model")
     assert Predictor(method, tmp_path / "model").predict(x)["label"].tolist() == y.tolist()
+
+
+@pytest.mark.parametrize("verb", ["check", "run"])
+@pytest.mark.parametrize(
+    ("suite", "cause"),
+    [
+        (SUITE.replace("recipe_settings.paper", "recipe_settings.papr"), "recipe_settings.papr is for none"),
+        (SUITE.replace('path = "blobs"', ""), "classes needs a `path`"),
+        (
+            SUITE.replace('path = "blobs"', 'options = { split = "office", noise = "P20" }').replace(
+                "classes", "noisy"
+            ),
+            "classes needs a `path`",
+        ),
+        (SUITE.replace("classes", "clases"), "no layout 'clases'"),
+        (SUITE.replace("classes", "patients"), "needs options.source and options.target"),
+        (SUITE.replace("classes", "fog") + "options.image = 5", "no option 'image'. It has: images"),
+        (SUITE + SUITE + "ceiling = false", "Two blocks"),
+        ('[[benchmarks]]\nsource = "a"\ntaget = "b"', "both `source` and `target`"),
+    ],
+    ids=lambda text: "" if "\n" in text else text,
+)
+def test_slips_in_a_suite_file_are_refused_before_any_work(blobs, tmp_path, monkeypatch, capsys, verb, suite, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.toml").write_text(suite)
+    assert main([verb, "mine.toml", "--data", "."]) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "da-bench-results").exists()
+
+
+def test_check_finds_a_wrong_domain_of_a_built_in_data_set(tmp_path, capsys):
+    (suite := tmp_path / "mine.toml").write_text(SUITE.replace("classes", "digits").replace('path = "blobs"', ""))
+    assert main(["check", str(suite)]) == 2
+    assert "no domain 'home'" in capsys.readouterr().out
+
+
+def test_every_layout_is_described():
+    modules = {module.name for module in pkgutil.iter_modules(datasets.__path__)}
+    assert set(datasets.LAYOUTS) == {name for name in modules if not name.startswith("_")}

@@ -24,12 +24,14 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
     only
         Check just this method or data set. Repeat it to narrow further.
     """
+    from da_bench.runner import runs_of
     from da_bench.suite import load_suite
 
+    runs_of(chosen := load_suite(suite).narrowed(only or []))  # refuses blocks that clash
     logging.getLogger("da_core").setLevel(logging.WARNING)  # what each reader found is noise here
     faults: list[str] = []
     seen: set[Path] = set()
-    for benchmark in load_suite(suite).narrowed(only or []).benchmarks:
+    for benchmark in chosen.benchmarks:
         for source, target in benchmark.tasks:
             try:
                 state = _checked(benchmark, source, target, data, seen)
@@ -49,12 +51,10 @@ def _checked(benchmark: "Benchmark", source: str, target: str, data: Path | None
     from da_bench.methods import load_method
 
     load_method(benchmark.method)
-    build = builder(benchmark.layout)
-    if benchmark.path is None and benchmark.layout != "own":
-        return "needs no data"
-    require(root := (data or Path()).absolute() / (benchmark.path or ""))
+    root = Path.cwd() if benchmark.path is None else (data or Path()).absolute() / benchmark.path
+    require(root)
     with tempfile.TemporaryDirectory(dir=cache_dir("scratch")) as scratch:
-        files = build(Request(root, source, target, benchmark.options, Path(scratch)))
+        files = builder(benchmark.layout)(Request(root, source, target, benchmark.options, Path(scratch)))
         reader = READERS.get(benchmark.method, _samples)
         labelled = {files.source, *({files.test} - {files.target})}  # a target need not have labels
         counts = [

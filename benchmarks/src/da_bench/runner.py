@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +18,6 @@ from da_core.report import read_report
 from da_core.settings import merged
 
 from da_bench import jobs
-from da_bench.datasets import builder
 from da_bench.datasets._downloads import require
 from da_bench.identity import code_version, layouts_version, source_files, stamp
 from da_bench.methods import load_method, method_names, package_of
@@ -80,18 +78,11 @@ def check(suite: Suite, data: Path | None) -> None:
         Options(seed=run.seed)
     for benchmark in suite.benchmarks:
         load_method(benchmark.method)
-        require_layout(benchmark.layout)
         if benchmark.path is None:
             continue
         if data is None:
             raise InputError(f"The suite {suite.name} reads {benchmark.path}. Give the folder that holds it as --data.")
         require(data / benchmark.path)
-
-
-def require_layout(layout: str) -> None:
-    """Without importing it, which would load torch."""
-    if layout.startswith("_") or not layout.isidentifier() or not find_spec(f"da_bench.datasets.{layout}"):
-        builder(layout)
 
 
 @dataclass

@@ -8,6 +8,8 @@ from da_core import InputError
 from da_core.settings import Settings, merged, read_toml, validated
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from da_bench.datasets import require_fit
+
 EMBEDDED = Path(__file__).parent / "suites"
 
 
@@ -74,7 +76,13 @@ def load_suite(name: str) -> Suite:
     values = {"name": path.stem, **read_toml(path)}
     if isinstance(blocks := values.get("benchmarks"), list):
         values["benchmarks"] = [_spelt_out(block, path.parent) for block in blocks]
-    return validated(Suite, values, path)
+    suite = validated(Suite, values, path)
+    for number, benchmark in enumerate(suite.benchmarks):
+        try:
+            _require_sense(benchmark)
+        except InputError as error:
+            raise InputError(f"{path}: benchmarks.{number}: {error}") from error
+    return suite
 
 
 def own_suite(options: dict[str, Any]) -> Suite:
@@ -84,10 +92,19 @@ def own_suite(options: dict[str, Any]) -> Suite:
     return validated(Suite, {"name": "own", "benchmarks": [_spelt_out(block, Path())]}, "the options")
 
 
+def _require_sense(benchmark: Benchmark) -> None:
+    """Refuse what would otherwise be passed over in silence, and give results for other settings than were meant."""
+    require_fit(benchmark.layout, benchmark.path, benchmark.options)
+    if unused := sorted(set(benchmark.recipe_settings) - {*benchmark.recipes, benchmark.baseline}):
+        raise InputError(f"recipe_settings.{unused[0]} is for none of its `recipes`. Correct or remove it.")
+
+
 def _spelt_out(block: Any, folder: Path) -> Any:
     """A block that gives the paths `source`, `target` and perhaps `test`, as one of the layout `own`."""
-    if not isinstance(block, dict) or "layout" in block or not {"source", "target"} <= set(block):
+    if not isinstance(block, dict) or "layout" in block or not {"source", "target"} & set(block):
         return block
+    if not {"source", "target"} <= set(block):
+        raise InputError(f"A task of your own needs both `source` and `target`. This one has: {', '.join(block)}.")
     given = {part: Path(str(block[part])).expanduser() for part in ("source", "target", "test") if part in block}
     paths = {part: Path(os.path.normpath(folder.resolve() / path)) for part, path in given.items()}
     for path in paths.values():

@@ -1,7 +1,6 @@
 """Layouts. Each module here has `build(request) -> TaskFiles`, and turns one task into files that a command reads."""
 
 import importlib
-import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,8 +33,47 @@ class TaskFiles:
     supervised: list[tuple[Path, Path]]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What a suite must give a layout: perhaps a `path`, and options."""
+
+    needs_path: bool
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+# Apart from the modules, so that a suite is checked without importing them, which would load torch.
+LAYOUTS = {
+    "boxes": Layout(True),
+    "classes": Layout(True),
+    "detection": Layout(True, optional=("classes",)),
+    "digits": Layout(False),
+    "fog": Layout(False, optional=("images",)),
+    "histopathology": Layout(False, optional=("tiles",)),
+    "mmwhs": Layout(True),
+    "noisy": Layout(False, ("split", "noise"), ("layout",)),
+    "own": Layout(False, ("source", "target"), ("test",)),
+    "patients": Layout(True, ("source", "target")),
+    "phantom": Layout(False, optional=("scans",)),
+    "retinas": Layout(False, optional=("images",)),
+    "retinopathy": Layout(True),
+    "volumes": Layout(True, ("source", "target", "test")),
+}
+
+
+def require_fit(name: str, path: str | None, options: Mapping[str, Any]) -> None:
+    if name not in LAYOUTS:
+        raise InputError(f"There is no layout {name!r}. Choose one of: {', '.join(LAYOUTS)}.")
+    layout = LAYOUTS[name]
+    if unknown := sorted(set(options) - set(known := layout.required + layout.optional)):
+        raise InputError(f"The layout {name} has no option {unknown[0]!r}. It has: {', '.join(known) or 'none'}.")
+    if lacking := [f"options.{option}" for option in layout.required if option not in options]:
+        raise InputError(f"The layout {name} needs {' and '.join(lacking)}.")
+    if layout.needs_path and path is None:
+        raise InputError(f'The layout {name} needs a `path` below --data. For that folder itself, give ".".')
+    if name == "noisy":
+        require_fit(str(options.get("layout", "classes")), path, {})
+
+
 def builder(layout: str) -> Callable[[Request], TaskFiles]:
-    layouts = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
-    if layout not in layouts:
-        raise InputError(f"There is no layout {layout!r}. Choose one of: {', '.join(layouts)}.")
     return importlib.import_module(f"{__name__}.{layout}").build
