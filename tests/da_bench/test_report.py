@@ -89,6 +89,24 @@ def test_a_report_shows_the_newest_run_of_each_seed_but_never_mixes_settings(ben
     assert "It has: it's' or 'a" in capsys.readouterr().err
 
 
+def test_a_change_that_is_undone_leaves_the_report_as_it_was(bench, capsys):
+    def reported(status):
+        assert bench.run() == status
+        capsys.readouterr()
+        assert main(["report", "mine"]) == 0
+        return capsys.readouterr().out
+
+    bench.suite("")
+    first, code = reported(0), bench.module.read_text()
+    bench.module.write_text(code.replace("0.3 * options.seed", "50"))
+    assert "| 50.0 (" in reported(0)
+    bench.module.write_text(code.replace("0.3 * options.seed", "1 / 0"))
+    assert "failed: ZeroDivisionError" in reported(1)
+    bench.module.write_text(code)
+    bench.calls()
+    assert (reported(0), bench.calls()) == (first, [])
+
+
 def test_the_manuals_method_runs_from_outside_the_workspace(install, bench, capsys):
     from mlflow.pyfunc import load_model
 

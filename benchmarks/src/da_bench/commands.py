@@ -94,7 +94,7 @@ def run(
     launcher = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
     where = "" if results == DEFAULT_FOLDER else f" --results {shlex.quote(str(results))}"
     print(f"Compare the runs in a browser: {launcher}da-bench ui{where}")
-    print(f"Write the table for a paper: {launcher}da-bench report{where}")
+    print(f"Write the table for a paper: {launcher}da-bench report {shlex.quote(chosen.name)}{where}")
     return status
 
 

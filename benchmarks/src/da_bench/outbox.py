@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mlflow.exceptions import MlflowException
@@ -31,6 +32,12 @@ class Outbox:
         except (MlflowException, RequestException) as error:
             self._note(error)
             return {}
+
+    def recall(self, records: Sequence[Record]) -> None:
+        try:
+            self._opened().recall(records)
+        except (MlflowException, RequestException) as error:
+            self._note(error)
 
     def send(self, *results: Result) -> None:
         """Log these and all that wait. One that the store refuses goes to the back, and holds up no other."""

@@ -27,7 +27,7 @@ def run_suite(
 ) -> int:
     jobs = jobs or (ON_A_CLUSTER if ray else 1)
     print(f"{suite.name}: running. Each step writes its log.txt below {store.folder / 'work'}.", file=sys.stderr)
-    outbox, records = Outbox(store, suite.name, upload_reports), {}
+    outbox, records, skipped = Outbox(store, suite.name, upload_reports), {}, []
     with _executor(suite, jobs, ray) as execute:
         runner = Runner(suite, data, store.folder.resolve(), device, Steps(execute), outbox.finished())
         # More runs than workers, since runs that share a step wait for each other.
@@ -38,6 +38,10 @@ def run_suite(
                 print(terminal.line(record, fresh=outcome is not record), file=sys.stderr)
                 if isinstance(outcome, Result):
                     outbox.send(outcome)
+                else:
+                    skipped.append(outcome)
+    if skipped:
+        outbox.recall(skipped)
     terminal.print_tables([records[run.name, run.seed] for run in runs_of(suite)])
     outbox.drain()
     return int(bool(outbox.waiting) or any(record.failure for record in records.values()))

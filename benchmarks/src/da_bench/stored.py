@@ -16,6 +16,8 @@ from da_bench.records import Name, Record
 from da_bench.store import Store
 
 PARENT = "mlflow.parentRunId"
+# When a finished run was last asked for, if its task had other runs by then. In milliseconds, as MLflow's own times.
+ASKED = "asked_again"
 DRAWS = "draws.json"
 
 

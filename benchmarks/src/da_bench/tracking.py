@@ -4,7 +4,8 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 from da_bench.artifacts import gather
 from da_bench.records import Record, Result, mean_of, verdict_of
 from da_bench.store import Store
-from da_bench.stored import PARENT, connect, record_of, search
+from da_bench.stored import ASKED, PARENT, connect, record_of, search
 
 # A saved view of the table of runs, which otherwise shows no score.
 VIEW = "gains"
@@ -69,6 +70,18 @@ class Tracker:
             same = (run for run in earlier if run.data.tags["identity"] == record.tags["identity"])
             if not any(run.info.status == "FINISHED" for run in same):
                 self._write(result)
+
+    def recall(self, records: Sequence[Record]) -> None:
+        """Make finished runs count as the newest again, as when a change of settings, data or code has been undone."""
+        identities, attempts = {record.tags["identity"] for record in records}, set(map(_attempt, records))
+        with self.store.lock():
+            runs = [(run.info, record_of(run)) for run in search(self.client, self.experiment, kind="seed")]
+            versions = Counter(name for name, _ in {(record.name, record.tags.get("series")) for _, record in runs})
+            for info, record in runs:
+                if info.status != "FINISHED" and record.tags["attempt"] in attempts:
+                    self.client.delete_run(info.run_id)
+                elif record.tags["identity"] in identities and versions[record.name] > 1:
+                    self.client.set_tag(info.run_id, ASKED, int(1000 * time.time()))
 
     def _write(self, result: Result) -> None:
         record, client = result.record, self.client

@@ -18,7 +18,7 @@ def report(
     Parameters
     ----------
     suite
-        The suite's name or file. The one that ran last unless given.
+        The suite's name or file. The one that logged a run last unless given.
     results
         The folder of the local store. MLFLOW_TRACKING_URI, if set, is used instead.
     out

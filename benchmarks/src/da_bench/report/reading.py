@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from da_bench.records import Name, Record
 from da_bench.store import Store, without_passwords
-from da_bench.stored import connect, record_of, search
+from da_bench.stored import ASKED, connect, record_of, search
 from da_bench.suite import load_suite
 
 
@@ -31,7 +31,7 @@ def newest(runs: Iterable[Run]) -> list[Run]:
     """One for each task, recipe and seed. Seeds may differ in their code, but not in their settings or data."""
     setups: dict[Name, str | None] = {}
     chosen: dict[tuple[Name, int], Run] = {}
-    for run in sorted(runs, key=lambda run: run.info.end_time, reverse=True):
+    for run in sorted(runs, key=lambda run: int(run.data.tags.get(ASKED, run.info.end_time)), reverse=True):
         record = record_of(run)
         if setups.setdefault(record.name, record.tags.get("setup")) == record.tags.get("setup"):
             chosen.setdefault((record.name, record.seed), run)
