@@ -1,6 +1,7 @@
 import csv
 import re
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from da_bench.commands import main
 from da_bench.records import Name, Record
 from da_bench.report.formats import write
-from da_bench.report.table import tables
+from da_bench.report.table import cautions, tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")
 
@@ -49,6 +50,14 @@ def test_a_mean_over_fewer_tasks_says_so():
     (table,) = tables([record("a", "default", 0, 1, 2), record("b", "default", 0, 1, 2), record("b", "x", 0, 1, 2)])
     assert table.rows[0][3] == "–"
     assert table.summary[0][3].endswith("on 1 of 2 tasks")
+
+
+def test_a_row_whose_cells_cannot_be_compared_says_so(tmp_path):
+    first, second = record("a", "default", 0, 50, 60), record("a", "bold", 0, 50, 70)
+    assert not list(cautions([first, second, record("a", "bold", 1, 40, 70), record("b", "bold", 0, 30, 70)]))
+    stale = replace(second, tags={**second.tags, "data_fingerprint": "old"})
+    assert "d a: its cells come from different data" in write(tmp_path, "s", [first, stale], [])
+    assert "different source-only scores" in write(tmp_path, "s", [first, record("a", "bold", 0, 55, 70)], [])
 
 
 def test_users_text_stays_text_in_every_format(tmp_path):

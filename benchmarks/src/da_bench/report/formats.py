@@ -12,7 +12,7 @@ from da_core.tables import write_csv
 
 from da_bench.records import Name, Record, verdict_of
 from da_bench.report.plot import gains_png
-from da_bench.report.table import LEGEND, ORACLE, Table, cells, family, grouped, references, tables
+from da_bench.report.table import LEGEND, ORACLE, Table, cautions, cells, family, grouped, references, tables
 
 FIGURES = ("source_only", "adapted", "gain", "gain_low", "gain_high", "gain_sd", "supervised", "wall_seconds")
 IN_LATEX = {
@@ -27,15 +27,16 @@ IN_LATEX = {
 def write(folder: Path, suite: str, records: Sequence[Record], failed: Sequence[Record]) -> str:
     """Returns the Markdown."""
     shown, picture = tables(records), gains_png(cells(records))
-    failures = [f"{record.name} · seed {record.seed} failed: {record.failure}" for record in failed]
+    warnings = [f"{record.name} · seed {record.seed} failed: {record.failure}" for record in failed]
+    warnings += cautions(records)
     page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
         files(__package__).joinpath("page.html").read_text("utf-8")
     )
     plot = base64.b64encode(picture).decode() if any("gain" in record.metrics for record in records) else None
     contents = {
-        "report.html": page.render(suite=suite, tables=shown, legend=LEGEND, failures=failures, plot=plot).encode(),
-        "report.md": (text := "\n".join(_markdown(suite, shown, failures))).encode(),
-        "report.tex": "\n".join(_latex(shown, failures)).encode(),
+        "report.html": page.render(suite=suite, tables=shown, legend=LEGEND, warnings=warnings, plot=plot).encode(),
+        "report.md": (text := "\n".join(_markdown(suite, shown, warnings))).encode(),
+        "report.tex": "\n".join(_latex(shown, warnings)).encode(),
         "gains.png": picture,
     }
     for name, content in contents.items():
@@ -50,7 +51,7 @@ def write(folder: Path, suite: str, records: Sequence[Record], failed: Sequence[
     return text
 
 
-def _markdown(suite: str, shown: Sequence[Table], failures: Sequence[str]) -> Iterator[str]:
+def _markdown(suite: str, shown: Sequence[Table], warnings: Sequence[str]) -> Iterator[str]:
     def literal(text: str) -> str:
         # A bracket before a sign opens an interval, and is no link while no parenthesis follows the closing one.
         return re.sub(r"[\\`*_|<>&#~$!]|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))
@@ -63,11 +64,11 @@ def _markdown(suite: str, shown: Sequence[Table], failures: Sequence[str]) -> It
         for row in (header, ["-" * width for width in widths], *rows):
             yield f"| {' | '.join(map(str.ljust, row, widths))} |"
         yield ""
-    yield from (f"- {literal(failure)}\n" for failure in failures)
+    yield from (f"- {literal(warning)}\n" for warning in warnings)
     yield f"{LEGEND}\n"
 
 
-def _latex(shown: Sequence[Table], failures: Sequence[str]) -> Iterator[str]:
+def _latex(shown: Sequence[Table], warnings: Sequence[str]) -> Iterator[str]:
     def literal(text: str) -> str:
         return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text.translate(str.maketrans(IN_LATEX)))
 
@@ -80,7 +81,7 @@ def _latex(shown: Sequence[Table], failures: Sequence[str]) -> Iterator[str]:
         yield from (rf"\begin{{tabular}}{{l{'r' * len(table.header[1:])}}}", r"\toprule", *lines([table.header]))
         yield from (r"\midrule", *lines(table.rows), r"\midrule", *lines(table.summary))
         yield from (r"\bottomrule", r"\end{tabular}", r"\end{table*}", "")
-    yield from (f"% {literal(failure)}" for failure in failures)
+    yield from (f"% {literal(warning)}" for warning in warnings)
 
 
 def _rows(records: Sequence[Record]) -> Iterator[list[object]]:

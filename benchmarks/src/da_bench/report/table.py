@@ -1,7 +1,7 @@
 """From runs to tables of plain text: tasks by methods, with the mean over seeds in each cell."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -80,6 +80,21 @@ def references(runs: Sequence[Record]) -> dict[str, float]:
 def family(record: Record) -> tuple[str, str]:
     """Runs that share a source-only model."""
     return record.name.method, record.tags.get("baseline", "default")
+
+
+def cautions(records: Iterable[Record]) -> Iterator[str]:
+    """Rows whose cells cannot be compared, as when only some recipes or methods were run again after a change."""
+    rows = grouped(in_order(records), lambda run: (*run.name[:2], run.tags.get("metric")))
+    for (dataset, task, _), runs in rows.items():
+        twins = grouped(runs, lambda run: (family(run), run.seed)).values()
+        starts = ([run.metrics.get("source_only", 0) for run in same] for same in twins)
+        if len({run.tags.get("data_fingerprint") for run in runs}) > 1:
+            yield f"{dataset} {task}: its cells come from different data. Run them all again."
+        elif any(max(scores) - min(scores) >= 0.1 for scores in starts):
+            yield (
+                f"{dataset} {task}: its recipes started from different source-only scores, and the table shows one. "
+                "Run them all with the same code and baseline settings."
+            )
 
 
 def tables(records: Iterable[Record]) -> list[Table]:
