@@ -60,6 +60,17 @@ def test_a_row_whose_cells_cannot_be_compared_says_so(tmp_path):
     assert "different source-only scores" in write(tmp_path, "s", [first, record("a", "bold", 0, 55, 70)], [])
 
 
+def test_long_names_keep_their_recipes_in_the_plot_and_the_latex_table_fits_its_page(tmp_path, monkeypatch):
+    from matplotlib.figure import Figure
+
+    labels = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: labels.extend(figure.axes[0].get_yticklabels()))
+    write(tmp_path, "s", [record("long/" * 20, recipe, 0, 1, 2) for recipe in ("default", "bold")], [])
+    assert [label.get_text().split()[-1] for label in labels] == ["default", "bold"]
+    latex = (tmp_path / "report.tex").read_text()
+    assert re.search(r"\\resizebox.*\{%\n\\begin\{tabular\}[\s\S]*\\end\{tabular\}\}\n", latex)
+
+
 def test_users_text_stays_text_in_every_format(tmp_path):
     text = "=1+1 <b>|[a](b) $\\input{x}$ 5%\nnext"
     write(tmp_path, text, [record(text, "default", 0, 1, 2, dataset=text)], [])

@@ -75,12 +75,13 @@ def _latex(shown: Sequence[Table], warnings: Sequence[str]) -> Iterator[str]:
     def lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         return (" & ".join(map(literal, row)) + r" \\" for row in rows)
 
-    yield r"% Needs \usepackage{booktabs}."
+    yield r"% Needs \usepackage{booktabs,graphicx}."
     for table in shown:
         yield from (r"\begin{table*}", r"\centering\small", rf"\caption{{{literal(f'{table.title}. {LEGEND}')}}}")
+        yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"  # shrinks, and never stretches
         yield from (rf"\begin{{tabular}}{{l{'r' * len(table.header[1:])}}}", r"\toprule", *lines([table.header]))
         yield from (r"\midrule", *lines(table.rows), r"\midrule", *lines(table.summary))
-        yield from (r"\bottomrule", r"\end{tabular}", r"\end{table*}", "")
+        yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table*}", "")
     yield from (f"% {literal(warning)}" for warning in warnings)
 
 

@@ -21,7 +21,7 @@ def gains_png(cells: Sequence[Cell]) -> bytes:
         panel.hlines(row, values.get("gain_low", values["gain"]), values.get("gain_high", values["gain"]), colour)
         panel.plot([run.metrics["gain"] for run in cell.runs], [row] * len(cell.runs), "|", color=colour, alpha=0.6)
         panel.plot(values["gain"], row, "o", color=colour, markersize=5)
-    panel.set_yticks(range(len(shown)), [str(cell.mean.name)[:80] for cell in shown], parse_math=False, fontsize=8)
+    panel.set_yticks(range(len(shown)), [_label(cell) for cell in shown], parse_math=False, fontsize=8)
     panel.set_ylim(max(len(shown), 1) - 0.4, -0.6)
     panel.grid(color="#e8ebf0")
     panel.set_axisbelow(True)
@@ -29,3 +29,9 @@ def gains_png(cells: Sequence[Cell]) -> bytes:
     panel.set_xlabel(f"gain over source-only in points, with its 95% interval{cut}")
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
     return buffer.getvalue()
+
+
+def _label(cell: Cell) -> str:
+    """A long name loses its start, since neighbouring rows differ at the end."""
+    name = str(cell.mean.name)
+    return name if len(name) <= 80 else f"…{name[-79:]}"
