@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -93,7 +94,7 @@ def test_seeds_nest_under_their_mean_as_they_arrive(bench):
     assert sorted(given.tags[0].value for given in seeds[0].inputs.dataset_inputs) == ["source", "target", "test"]
 
 
-def test_a_crash_a_hang_or_a_lack_of_memory_fails_one_run_alone(bench, monkeypatch):
+def test_a_crash_a_hang_or_a_lack_of_memory_fails_one_run_alone(bench, monkeypatch, capsys):
     from mlflow.artifacts import load_text
 
     bench.suite('recipes = ["raises", "crashes", "default"]', 'recipes = ["swells"]\nneeds.memory_gb = 0.01')
@@ -106,6 +107,8 @@ def test_a_crash_a_hang_or_a_lack_of_memory_fails_one_run_alone(bench, monkeypat
     failed = next(run for run in bench.runs() if run.data.tags["recipe"] == "raises")
     assert failed.info.status == "FAILED"
     assert "Traceback" in load_text(f"{failed.info.artifact_uri}/log.txt")
+    named = capsys.readouterr().err.partition("a fault of the method\n  Log: ")[2].splitlines()[0]
+    assert "Traceback" in Path(named).read_text()
 
     bench.suite('recipes = ["hangs"]')
     assert bench.run("--minutes", "0.01") == 1
@@ -152,6 +155,8 @@ def test_a_task_of_ones_own_without_target_labels_logs_the_verdict_and_evidence_
     words = ["run", "--method", "toy", "--source", "data/home.npz", "--target", "data/new.npz"]
     assert main(words) == 0
     assert "adapted. The cut moved.\nNot scored" in capsys.readouterr().err
+    assert main(words) == 0
+    assert "adapted (done before)." in capsys.readouterr().err
     (run,) = bench.runs(suite="own")
     assert set(run.data.metrics) == {"evidence/cut", "wall_seconds", "peak_memory_mb"}
     assert (run.data.tags["task"], run.data.tags["verdict"]) == ("home.npz→new.npz", "adapted")

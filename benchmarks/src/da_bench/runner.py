@@ -22,10 +22,10 @@ from da_bench.datasets._downloads import require
 from da_bench.identity import code_version, layouts_version, source_files, stamp
 from da_bench.methods import load_method, method_names, package_of
 from da_bench.records import Name, Record, Result
-from da_bench.steps import Steps
+from da_bench.steps import StepError, Steps
 from da_bench.suite import Benchmark, Suite
 from da_bench.tasks import Task, prepare
-from da_bench.worker import LOG, TORCH_STACK, Call, WorkerError
+from da_bench.worker import LOG, TORCH_STACK, Call
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ class Runner:
             if tags["identity"] in self.finished:
                 return self.finished[tags["identity"]]
             model, found, log = self._perform(run, task)
-        except WorkerError as error:
-            record = Record(run.name, run.seed, tags | {"failure": str(error).splitlines()[-1][:1000]})
-            return Result(record, str(error), started, params)
+        except StepError as error:
+            tags |= {"failure": str(error).splitlines()[-1][:1000], "failure_log": str(error.log)}
+            return Result(Record(run.name, run.seed, tags), str(error), started, params)
         report = read_report(model)
         tags |= {"verdict": report.verdict, "reason": report.reason, "metric": found.metric, "note": found.note}
         tags |= {f"version.{package}": number for package, number in versions(benchmark.method).items()}

@@ -12,10 +12,18 @@ from da_core.outputs import staged
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from da_bench.worker import Call, WorkerError
+from da_bench.worker import LOG, Call, WorkerError
 
 T = TypeVar("T")
 Execute = Callable[[Call, threading.Event], dict[str, Any]]
+
+
+class StepError(WorkerError):
+    """A worker's failure, with the file that holds what it printed."""
+
+    def __init__(self, message: str, log: Path) -> None:
+        super().__init__(message)
+        self.log = log
 
 
 @dataclass(frozen=True)
@@ -32,12 +40,12 @@ class Steps:
 
     execute: Execute
     stop: threading.Event = field(default_factory=threading.Event)
-    _failed: dict[Path, WorkerError] = field(default_factory=dict)
+    _failed: dict[Path, StepError] = field(default_factory=dict)
 
     def once(self, call: Call, kind: type[T], current: Callable[[T], bool] = lambda _: True) -> Done[T]:
         """The call's result, from now or from before. A step that fails is tried again only by the next harness."""
         call.folder.mkdir(parents=True, exist_ok=True)
-        with self._acquired(FileLock(call.folder / "lock")):
+        with self._locked(call.folder):
             if (marker := call.folder / "done.json").exists() and current((done := _read(marker, kind)).value):
                 return done
             if call.folder in self._failed:
@@ -46,20 +54,21 @@ class Steps:
             try:
                 record = self.execute(call, self.stop)
             except WorkerError as error:
-                self._failed[call.folder] = error
-                raise
+                self._failed[call.folder] = StepError(str(error), call.folder / LOG)
+                raise self._failed[call.folder] from error
             with staged(marker) as scratch:
                 scratch.write_text(json.dumps(record), "utf-8")
             shutil.rmtree(call.folder / "checkpoints", ignore_errors=True)
             return _read(marker, kind)
 
-    def _acquired(self, lock: FileLock) -> Any:
+    def _locked(self, folder: Path) -> Any:
+        lock = FileLock(folder / "lock")
         while not self.stop.is_set():
             try:
                 return lock.acquire(timeout=1)
             except Timeout:
                 continue
-        raise WorkerError("Interrupted.")
+        raise StepError("Interrupted.", folder / LOG)
 
 
 def _read(marker: Path, kind: type[T]) -> Done[T]:

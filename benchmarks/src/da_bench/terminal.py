@@ -10,12 +10,13 @@ from da_bench.records import Record
 
 
 def line(record: Record, fresh: bool) -> str:
-    name, values = f"{record.name} · seed {record.seed}", record.metrics
+    name, values, tags = f"{record.name} · seed {record.seed}", record.metrics, record.tags
     if record.failure:
-        return f"{name}: failed. {record.failure}"
+        return f"{name}: failed. {record.failure}\n  Log: {tags['failure_log']}"
+    when = "" if fresh else " (done before)"
     if "gain" not in values:
-        return f"{name}: {record.tags['verdict']}. {record.tags.get('reason', '')}\n{record.tags.get('note', '')}"
-    return f"{name}: {values['source_only']:.1f} → {values['adapted']:.1f}{'' if fresh else ' (done before)'}"
+        return f"{name}: {tags['verdict']}{when}. {tags.get('reason', '')}\n{tags['note']}"
+    return f"{name}: {values['source_only']:.1f} → {values['adapted']:.1f}{when}"
 
 
 def print_tables(records: Sequence[Record]) -> None:
