@@ -25,8 +25,12 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
     notes.addHandler(handler := logging.StreamHandler())
     try:
         result = app(words, exit_on_error=False)
+        if not isinstance(result, int | None):
+            print(result)
     except CycloptsError:
         return 2
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        return 141
     except (InputError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
         return 2
@@ -34,8 +38,4 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
         return 130
     finally:
         notes.removeHandler(handler)
-    if isinstance(result, int):
-        return result
-    if result is not None:
-        print(result)
-    return 0
+    return result if isinstance(result, int) else 0
