@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from da_bench.commands import main
-from da_bench.records import Name, Record
+from da_bench.records import Name, Record, mean_over_tasks
 from da_bench.report.formats import write
 from da_bench.report.table import cautions, tables
 
@@ -23,6 +23,13 @@ def record(task, recipe, seed, before, after, spread=2, dataset="d"):
     return Record(
         Name(dataset, task, "m", recipe), seed, tags, metrics, (gain + np.linspace(-1, 1, 41) * spread).tolist()
     )
+
+
+@pytest.mark.parametrize(("other", "deviation"), [("c→b", 1), ("a→b+haze", 1), ("a→c", 0.5**0.5)])
+def test_only_tasks_with_one_target_share_their_luck(other, deviation):
+    draws = np.random.default_rng(0).normal(size=20_000).tolist()
+    mean = mean_over_tasks([replace(record(task, "default", 0, 50, 50), draws=draws) for task in ("a→b", other)])
+    assert mean.metrics["gain_high"] == pytest.approx(1.96 * deviation, rel=0.03)
 
 
 def test_a_table_worked_by_hand():

@@ -66,6 +66,16 @@ def mean_of(records: Sequence[Record]) -> Record:
     return replace(records[0], metrics=means, draws=draws)
 
 
+def mean_over_tasks(records: Sequence[Record]) -> Record:
+    """Tasks share their draws only if they share a target, or a variant of it such as `night+haze`.
+
+    Other targets of the same size have drawn the same row numbers, which would tie their luck together.
+    """
+    targets = [record.name.task.partition("→")[2].partition("+")[0] for record in records]
+    turns = np.unique(targets, return_inverse=True)[1]
+    return mean_of([replace(r, draws=np.roll(r.draws, turn).tolist()) for r, turn in zip(records, turns, strict=True)])
+
+
 def verdict_of(records: Sequence[Record]) -> str:
     adapted = sum(record.tags.get("verdict") == "adapted" for record in records)
     return {0: "unchanged", len(records): "adapted"}.get(adapted, f"adapted in {adapted} of {len(records)}")

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import TypeVar
 
-from da_bench.records import Record, mean_of, verdict_of
+from da_bench.records import Record, mean_of, mean_over_tasks, verdict_of
 
 K = TypeVar("K")
 
@@ -133,7 +133,7 @@ def _reference(heading: str, values: Sequence[float | None]) -> list[str]:
 
 def _recipe(heading: str, by_task: Mapping[str, Cell], tasks: Sequence[str]) -> list[str]:
     found = list(by_task.values())
-    runs, mean = [run for cell in found for run in cell.runs], mean_of([cell.mean for cell in found]).metrics
+    runs, mean = [run for cell in found for run in cell.runs], mean_over_tasks([cell.mean for cell in found]).metrics
     seeds, scored = sorted({len(cell.runs) for cell in found}), "gain" in mean
     return [
         heading,
