@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from da_core.errors import InputError
+from da_core.notes import notes
 
 
 def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: Sequence[str] | None = None) -> int:
@@ -20,7 +21,6 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
     )
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
-    notes = logging.getLogger("da_core")
     notes.setLevel(logging.INFO)
     notes.addHandler(handler := logging.StreamHandler())
     try:

@@ -1,6 +1,5 @@
 """Finding the files in a folder as people hand it over."""
 
-import logging
 import os
 import unicodedata
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from da_core.data import Unlabelled
 from da_core.errors import InputError
+from da_core.notes import notes
 
 UNDECODABLE = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".svs", ".ndpi")
 
@@ -17,7 +17,7 @@ def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
     files = sorted(walk_files(root, suffixes + UNDECODABLE * (".jpg" in suffixes)))
     if foreign := [file for file in files if not file.name.lower().endswith(suffixes)]:
         note = "%s: %d files such as %s are left out, since that format cannot be read. Convert them to PNG or JPEG."
-        logging.getLogger("da_core").warning(note, root, len(foreign), foreign[0].name)
+        notes.warning(note, root, len(foreign), foreign[0].name)
     return [file for file in files if file.name.lower().endswith(suffixes)]
 
 

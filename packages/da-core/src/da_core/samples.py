@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -18,6 +17,7 @@ from da_core.frozen import Encoder
 from da_core.images import IMAGE_SUFFIXES
 from da_core.labels import labelled_files, plain_files
 from da_core.method import AnyPath
+from da_core.notes import notes
 
 # Files that are samples themselves, or the rows of one embedding file.
 Samples: TypeAlias = list[Path] | Array
@@ -33,7 +33,7 @@ def read_labelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> 
     data: Labelled[Samples, Array]
     data = read_labelled_embeddings(path) if _holds_embeddings(path) else labelled_files(path, suffixes)
     shown = ", ".join(data.classes[:8]) + (", …" if len(data.classes) > 8 else "")
-    logging.getLogger("da_core").info("%s: %d samples in %d classes (%s)", path, len(data), len(data.classes), shown)
+    notes.info("%s: %d samples in %d classes (%s)", path, len(data), len(data.classes), shown)
     return data
 
 

@@ -2,13 +2,13 @@
 
 import csv
 import itertools
-import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from da_core.errors import InputError, reading
+from da_core.notes import notes
 
 DELIMITERS = (",", ";", "\t", "|")
 # By priority: a table with `image` and `id` is keyed by `image`.
@@ -86,9 +86,7 @@ def owners(cells: Sequence[str]) -> list[str]:
 
 def note_left_out(origin: Path, count: int, reason: str) -> None:
     if count:
-        logging.getLogger("da_core").warning(
-            "%s: left out %d %s %s", origin, count, "sample" + "s" * (count > 1), reason
-        )
+        notes.warning("%s: left out %d %s %s", origin, count, "sample" + "s" * (count > 1), reason)
 
 
 def is_number(cell: str) -> bool:

@@ -1,6 +1,5 @@
 """The source-only model: embed the source, then train a head on it or take the user's."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from da_core.classification import Predictions, class_scores
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.errors import NoLabelsError
 from da_core.logistic import fit_logistic
+from da_core.notes import notes
 from da_core.samples import Samples, read_labelled, read_unlabelled, require_classes
 
 from fomo_shift.folds import folds
@@ -32,7 +32,7 @@ def read_source(path: AnyPath, head: str | None) -> tuple[Unlabelled[Samples], T
             if head is None:
                 require_classes(truth)
             return truth.inputs, truth
-        logging.getLogger("da_core").info("%s: no labels found, so no head is trained", path)
+        notes.info("%s: no labels found, so no head is trained", path)
     return read_unlabelled(path, suffixes), None
 
 

@@ -1,6 +1,5 @@
 """`gues adapt`: from a folder that may keep filling, to rows in a file and state in a model folder."""
 
-import logging
 import signal
 import threading
 import time
@@ -18,6 +17,7 @@ from da_core.cache import cache_dir, fingerprint
 from da_core.classification import Predictions
 from da_core.data import Array
 from da_core.models import vacant_for_model
+from da_core.notes import notes
 from da_core.outputs import staged, vacant, vacant_for_table
 from da_core.progress import progress
 from da_core.report import read_report
@@ -37,7 +37,6 @@ from gues.stream import Stream
 from gues.synthetic import Camera, fundus
 
 POLL_SECONDS = 1
-notes = logging.getLogger("da_core")
 
 
 def adapt(

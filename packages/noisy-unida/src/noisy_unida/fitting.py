@@ -1,12 +1,12 @@
 """A recipe's stages in order: clean the labels, train the heads, match the prototypes."""
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
 from da_core import Options
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.linalg import one_hot
+from da_core.notes import notes
 from da_core.report import Curves
 from da_core.samples import Samples, embedded, require_classes, require_like_lengths
 
@@ -48,9 +48,7 @@ def fit(
 
     cleaned, curves = clean(frozen, source.labels, count, source.groups), Curves()
     if not cleaned.judged:
-        logging.getLogger("da_core").info(
-            "The source's classes overlap too much to judge its labels: none is a suspect."
-        )
+        notes.info("The source's classes overlap too much to judge its labels: none is a suspect.")
     given = one_hot(source.labels, count)
     # A trace of the given labels keeps a prototype for a class that cleaning has emptied.
     membership = 0.999 * cleaned.posterior + 0.001 * given if recipe.relabel else given

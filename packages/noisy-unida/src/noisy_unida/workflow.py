@@ -1,12 +1,12 @@
 """What the verbs do, from the user's files to the files that they get."""
 
-import logging
 from dataclasses import replace
 
 from da_core import AnyPath, Options, Report, Scores
 from da_core.data import Array, Labelled
 from da_core.frozen import with_encoder
 from da_core.models import vacant_for_model
+from da_core.notes import notes
 from da_core.outputs import vacant_for_table
 from da_core.samples import Samples, in_content_order, read_labelled, read_unlabelled
 from da_core.settings import resolve
@@ -56,7 +56,6 @@ def evaluate(model: AnyPath, data: AnyPath, options: Options) -> Scores:
 def _read_source(path: AnyPath) -> Labelled[Samples, Array]:
     data = read_labelled(path)
     if UNKNOWN in data.classes:
-        notes = logging.getLogger("da_core")
         notes.warning(
             "%s: its class %r is called %r from here on, apart from new things", path, UNKNOWN, SOURCE_UNKNOWN
         )

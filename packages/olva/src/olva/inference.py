@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from da_core.data import Array
+from da_core.notes import notes
 from scipy import ndimage
 from torch import Tensor
 
 from olva.augment import affine_grid, one_hot, warped
 from olva.geometry import Window, bounds
 from olva.intensities import normalised, tissue_range
-from olva.layouts import notes
 from olva.model import Model
 from olva.nifti import Volume
 from olva.slices import Stack

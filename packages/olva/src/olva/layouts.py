@@ -1,6 +1,5 @@
 """Finding scans, and pairing them with masks, in the folder layouts that people have."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from da_core import AnyPath, InputError
 from da_core.cache import file_digest
 from da_core.data import Labelled, Unlabelled
 from da_core.folders import find_files, unlabelled_files
+from da_core.notes import notes
 
 from olva.nifti import SUFFIXES
 
@@ -17,8 +17,6 @@ MaskedScans = Labelled[list[Path], list[Path]]
 
 RANKING = "plausibility.csv"
 """Written beside predicted masks, so it also tells a folder of them from one of scans."""
-
-notes = logging.getLogger("da_core")
 
 _MASK, _SCAN = r"labels?|masks?|seg[ms]?|segmentations?|gt|ground[_-]?truth", r"images?|imaging|img|scans?"
 _MASK_FOLDER, _SCAN_FOLDER = (re.compile(rf"({words})(t[rs])?", re.IGNORECASE) for words in (_MASK, _SCAN))
