@@ -13,11 +13,16 @@ class NoLabelsError(InputError):
     """The data is readable, but has no labels at all."""
 
 
+def existing(path: Path | str) -> Path:
+    if not Path(path).exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    return Path(path)
+
+
 @contextmanager
 def reading(path: Path, kind: str, cure: str = "Save or copy it again.") -> Iterator[None]:
     """Blame `path` for whatever a third-party parser raises: each has its own exceptions for a damaged file."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder. Check the path.")
+    existing(path)
     try:
         yield
     except (InputError, ImportError):

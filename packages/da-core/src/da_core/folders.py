@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from da_core.data import Unlabelled
-from da_core.errors import InputError
+from da_core.errors import InputError, existing
 from da_core.notes import notes
 
 UNDECODABLE = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".svs", ".ndpi")
@@ -31,9 +31,7 @@ def walk_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
 
 def unlabelled_files(root: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:
     """One file, or all below a folder. An id is the path below `root`."""
-    if not root.exists():
-        raise InputError(f"{root}: no such file or folder. Check the path.")
-    if root.is_file() and root.name.lower().endswith(suffixes):
+    if existing(root).is_file() and root.name.lower().endswith(suffixes):
         return Unlabelled(root, [root.name], [root])
     if not (files := find_files(root, suffixes) if root.is_dir() else []):
         raise InputError(f"{root}: holds no file that ends in {', '.join(suffixes)}. Check the path.")

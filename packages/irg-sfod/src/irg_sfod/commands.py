@@ -1,10 +1,14 @@
-"""The verbs: the command line, the Python API and the harness's entry point. None needs detectron2 to be installed."""
+"""The verbs: the command line, the Python API and the harness's entry point. None needs detectron2 to be installed.
+
+Paths and settings are checked here, so that a slip is reported before detectron2 is downloaded or started.
+"""
 
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from da_core import DEFAULTS, AnyPath, InputError, Options, Report, Scores
+from da_core.errors import existing
 from da_core.outputs import vacant
 from da_core.report import read_report
 
@@ -23,7 +27,7 @@ def train(source: AnyPath, out: AnyPath, *, options: Options = DEFAULTS) -> None
     out
         The model folder to write.
     """
-    call("train", options, source=_present(source), out=_for_model(out, options))
+    call("train", options, source=existing(source), out=_for_model(out, options))
 
 
 def adapt(
@@ -50,7 +54,7 @@ def adapt(
     classes
         The class names for a detectron2 config, one a line. By default, `classes.txt` beside it.
     """
-    model, target, out = _present(model), _present(target), _for_model(out, options)
+    model, target, out = existing(model), existing(target), _for_model(out, options)
     call("adapt", options, model=model, target=target, out=out, weights=weights, classes=classes)
     return read_report(out)
 
@@ -83,8 +87,8 @@ def predict(
     if Path(out).suffix.lower() not in ("", ".csv", ".txt", ".json"):
         raise InputError(f"{out}: the output is CSV or COCO results. End its name in .csv or .json.")
     model, data, out = (
-        _present(model),
-        _present(data),
+        existing(model),
+        existing(data),
         vacant(out, options.overwrite, data, *_parts(model, weights, classes)),
     )
     call("predict", options, model=model, data=data, out=out, weights=weights, classes=classes)
@@ -140,7 +144,7 @@ def evaluate(
     truth = labelled_images(Path(data), TESTING)
     with tempfile.TemporaryDirectory(prefix="irg-sfod-") as folder:
         out = Path(folder, "detections.csv")
-        call("evaluate", options, model=_present(model), data=data, out=out, weights=weights, classes=classes)
+        call("evaluate", options, model=existing(model), data=data, out=out, weights=weights, classes=classes)
         return box_scores(*read_table(out, truth.inputs), truth)
 
 
@@ -167,14 +171,7 @@ def export(
         The class names for a detectron2 config.
     """
     out = vacant(out, options.overwrite, *_parts(model, weights, classes))
-    call("export", options, model=_present(model), out=out, weights=weights, classes=classes)
-
-
-def _present(path: AnyPath) -> Path:
-    """A slip should be reported before detectron2 is downloaded or started."""
-    if not Path(path).exists():
-        raise InputError(f"{path}: no such file or folder. Check the path.")
-    return Path(path)
+    call("export", options, model=existing(model), out=out, weights=weights, classes=classes)
 
 
 def _parts(model: AnyPath, weights: Path | None, classes: Path | None) -> list[AnyPath]:

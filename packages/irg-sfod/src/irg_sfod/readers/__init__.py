@@ -4,6 +4,7 @@ from pathlib import Path
 
 from da_core import InputError
 from da_core.data import Unlabelled
+from da_core.errors import existing
 from da_core.folders import find_files
 from da_core.images import IMAGE_SUFFIXES
 from da_core.labels import plain_files
@@ -17,9 +18,7 @@ __all__ = ["TESTING", "TRAINING", "labelled_images", "plain_images"]
 
 def labelled_images(path: Path, splits: tuple[str, ...]) -> LabelledImages:
     """A data set's folder, a VOC split file, a COCO JSON file or a YOLO `data.yaml`."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder. Check the path.")
-    if path.is_file():
+    if existing(path).is_file():
         match path.suffix.lower():
             case ".json":
                 return coco.read(path)
