@@ -84,7 +84,7 @@ def draw(scans: Scans, count: int | None, seed: int) -> Scans:
 
 
 def _subset(scans: Scans, rows: list[int]) -> Scans:
-    return Unlabelled(scans.origin, [scans.ids[row] for row in rows], [scans.items[row] for row in rows])
+    return scans.at(rows, [scans.items[row] for row in rows])
 
 
 def _stem(file: Path) -> str:

@@ -41,4 +41,4 @@ def plain_images(path: Path) -> Unlabelled[list[Path]]:
     """The images below a folder, with no annotation opened. Of a VOC folder, only `JPEGImages`: the rest are masks."""
     found = plain_files(path, IMAGE_SUFFIXES)
     photos = [index for index, name in enumerate(found.ids) if "/JPEGImages/" in f"/{name}"] or range(len(found))
-    return Unlabelled(path, [found.ids[index] for index in photos], [found.items[index] for index in photos])
+    return found.at(photos, [found.items[index] for index in photos])
