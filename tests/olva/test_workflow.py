@@ -110,6 +110,12 @@ def test_a_bad_target_scan_is_refused_before_training(world, tmp_path, monkeypat
         olva.adapt(world / "source", target, tmp_path / "out")
 
 
+def test_a_taken_table_is_blamed_on_its_own_option(tmp_path):
+    (table := tmp_path / "scores.csv").touch()
+    with pytest.raises(InputError, match="Choose another --table"):
+        olva.evaluate(tmp_path / "model", tmp_path / "scans", table=table)
+
+
 def test_a_source_that_holds_the_target_is_refused(world, tmp_path):
     with pytest.raises(InputError, match="both --source and --target"):
         olva.adapt(world / "target", world / "target/images", tmp_path)

@@ -16,26 +16,29 @@ from da_core.method import AnyPath
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def vacant(path: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
-    """`path`, if it may be written. Call this before the work, so that a refusal costs the user nothing."""
+def vacant(path: AnyPath, overwrite: bool, *inputs: AnyPath, option: str = "--out") -> Path:
+    """`path`, if it may be written. Call this before the work, so that a refusal costs the user nothing.
+
+    `option` is the one that gave the path.
+    """
     path = Path(path)
     for given in inputs:
         if Path(given).resolve().is_relative_to(path.resolve()):
-            raise InputError(f"{path}: writing there would replace the input {given}. Choose another --out.")
+            raise InputError(f"{path}: writing there would replace the input {given}. Choose another {option}.")
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
-        raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
+        raise InputError(f"{path} exists. Choose another {option}, or pass --overwrite.")
     if Path.cwd().is_relative_to(path.resolve()):
-        raise InputError(f"{path} holds the current folder. Give --out a name of its own.")
+        raise InputError(f"{path} holds the current folder. Give {option} a name of its own.")
     if not (parent := next(folder for folder in path.resolve().parents if folder.exists())).is_dir():
-        raise InputError(f"{path}: {parent} is a file, not a folder. Choose another --out.")
+        raise InputError(f"{path}: {parent} is a file, not a folder. Choose another {option}.")
     return path
 
 
-def vacant_for_table(path: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
+def vacant_for_table(path: AnyPath, overwrite: bool, *inputs: AnyPath, option: str = "--out") -> Path:
     if Path(path).suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"{path}: the output is a CSV file. End its name in .csv.")
-    return vacant(path, overwrite, *inputs)
+    return vacant(path, overwrite, *inputs, option=option)
 
 
 @contextmanager

@@ -212,9 +212,6 @@ def _holds(out: Path, job: dict[str, Any]) -> bool:
 
 def _require_vacant(out: Path, table: Path, images: AnyPath | None, overwrite: bool, *inputs: Path) -> None:
     vacant(vacant_for_model(out, overwrite), overwrite, *inputs)
-    try:
-        vacant_for_table(table, overwrite, *inputs)
-        if images:
-            vacant(images, overwrite, *inputs)
-    except InputError as error:
-        raise InputError(str(error).replace("--out", "--predictions or --images")) from None
+    vacant_for_table(table, overwrite, *inputs, option="--predictions")
+    if images:
+        vacant(images, overwrite, *inputs, option="--images")

@@ -93,7 +93,7 @@ def predict(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> N
 
 
 def evaluate(folder: AnyPath, path: AnyPath, table: AnyPath | None, options: Options) -> Scores:
-    table = vacant_for_table(table, options.overwrite) if table else None
+    table = vacant_for_table(table, options.overwrite, option="--table") if table else None
     model, data = Model.load(folder, pick_device(options.device)), read_labelled(path, to_score=True)
     scans, rows = [], []
     for name, file, truth in progress(
