@@ -52,18 +52,24 @@ class StoredModel:
     @classmethod
     def load(cls, folder: AnyPath, method: str) -> "StoredModel":
         folder = Path(folder)
-        if not (folder / "model.json").is_file():
-            raise InputError(f"{folder} is not a model folder. Give the --out of `{method} train` or `adapt`.")
-        with reading(folder / "model.json", "a model description"):
-            details = json.loads((folder / "model.json").read_text("utf-8-sig"))
-            stored_format, maker, _ = (details.pop(key) for key in ("format_version", "method", "versions"))
-            details.pop("files", None)
-            if maker != method:
-                raise InputError(f"{folder} is a model of {maker}, not of {method}. Use that command.")
-            if stored_format > FORMAT_VERSION:
-                raise InputError(f"{folder} has format {stored_format}, newer than this {method} reads. Upgrade it.")
+        details = read_details(folder, method)
         with reading(folder / "weights.safetensors", "weights"):
             return cls(method, details, load_file(folder / "weights.safetensors"))
+
+
+def read_details(folder: Path, method: str) -> dict[str, Any]:
+    """A stored model's `details`, without the cost of reading its weights."""
+    if not (folder / "model.json").is_file():
+        raise InputError(f"{folder} is not a model folder. Give the --out of `{method} train` or `adapt`.")
+    with reading(folder / "model.json", "a model description"):
+        details = json.loads((folder / "model.json").read_text("utf-8-sig"))
+        stored_format, maker, _ = (details.pop(key) for key in ("format_version", "method", "versions"))
+        details.pop("files", None)
+        if maker != method:
+            raise InputError(f"{folder} is a model of {maker}, not of {method}. Use that command.")
+        if stored_format > FORMAT_VERSION:
+            raise InputError(f"{folder} has format {stored_format}, newer than this {method} reads. Upgrade it.")
+    return details
 
 
 def unpacking(folder: AnyPath) -> AbstractContextManager[None]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.models import StoredModel, unpacking
+from da_core.models import StoredModel, read_details, unpacking
 
 from gues.black_box import BlackBox
 from gues.calling import PLAIN, Calling
@@ -38,7 +38,7 @@ def stored(stream: Stream, job: Mapping[str, Any], learned: bool = True) -> Stor
 
 def stream_details(folder: Path) -> Mapping[str, Any] | None:
     """None for a folder from `gues train`."""
-    details = StoredModel.load(folder, METHOD).details
+    details = read_details(folder, METHOD)
     return details if "target" in details else None
 
 
