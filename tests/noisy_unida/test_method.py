@@ -147,6 +147,15 @@ def test_the_paper_recipe_fine_tunes_a_backbone_and_its_twin_does_too(tmp_path, 
         assert len(table(tmp_path / f"{name}.csv")) == 12
 
 
+def test_a_damaged_target_image_is_refused_before_fine_tuning(tmp_path, tiny_encoder, monkeypatch):
+    source, target = (write_tiles(tmp_path / name, 12, Acquisition(), 0, 32) for name in "st")
+    (target / "torn.png").write_bytes(b"\x89PNG")
+    monkeypatch.setattr("noisy_unida.learner.optimise", lambda *_: pytest.fail("training started"))
+    options = Options(recipe="paper", settings={"encoder": {"name": str(tiny_encoder), "size": 32}})
+    with pytest.raises(InputError, match=r"torn\.png"):
+        noisy_unida.adapt(source, target, tmp_path / "model", options=options)
+
+
 def test_a_source_class_called_unknown_stays_apart_from_new_things(tmp_path):
     names = np.array(["cat", "unknown", "dog", "new"])
     for name, (x, y) in (("s", blobs(range(3), 40, 1)), ("t", blobs(range(4), 40, 2))):

@@ -9,6 +9,7 @@ from da_core import Options
 from da_core.data import Array
 from da_core.devices import pick_device
 from da_core.frozen import Encoder
+from da_core.images import require_readable
 from da_core.progress import progress
 from da_core.report import Curves
 from da_core.samples import Samples
@@ -83,6 +84,8 @@ def learn(
     trainer = Trainer.start(options, source, labels, target, noise_rate, settings, encoder)
     features: PixelFeatures | RowFeatures
     if encoder:
+        if isinstance(target, list):  # the source was decoded when its labels were cleaned
+            require_readable(target)
         features = PixelFeatures(encoder, pretrained=True)
     else:
         centre, basis = projection(np.asarray(source), None if target is None else np.asarray(target))
