@@ -58,8 +58,8 @@ class Labelled(Generic[X, Y]):
 
 def with_classes(inputs: Unlabelled[X], names: Sequence[str]) -> Labelled[X, Array]:
     """Attach one class name a sample. Classes sort as numbers when all are whole numbers, otherwise as text."""
-    found, spellings = set(names), dict[str, str]()
-    for name in sorted(found):
+    found, spellings = sorted(set(names)), dict[str, str]()  # sorted, since `01` and `1` tie as numbers
+    for name in found:
         # Single letters may differ by case alone on purpose.
         if len(name) > 1 and (other := spellings.setdefault(name.casefold().rstrip(". \0"), name)) != name:
             raise InputError(f"{inputs.origin}: has the classes {other!r} and {name!r}. Spell them alike, or apart.")
