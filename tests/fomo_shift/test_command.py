@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from fomo_shift.commands import main
+from fomo_shift.exports import _rewrite
 from fomo_shift.synthetic import FINDINGS, SECOND_SITE, Acquisition, tile, write_tiles
 from onnx import helper, numpy_helper
 from sklearn.linear_model import LogisticRegression
@@ -182,6 +183,19 @@ def test_slides_are_corrected_tile_by_tile_and_then_pooled(command, tmp_path, po
     with h5py.File("moved/normal/2.h5") as store:
         assert abs(store["features"][()].mean()) < 0.5
         assert (store["coords"][()] == 2).all()
+
+
+def test_transformed_slides_keep_fractions_and_what_lay_beside_them(tmp_path):
+    tiles = np.float32([[0.7, -1.6, 200]])
+    with h5py.File(tmp_path / "a.h5", "w") as store:
+        store.create_dataset("features", data=np.int8([[1, 2, 3]])).attrs["level"] = 2
+    torch.save((torch.zeros(1, 3), torch.tensor([5])), tmp_path / "a.pt")
+    for suffix in ("h5", "pt"):
+        _rewrite(tmp_path / f"a.{suffix}", tmp_path / f"b.{suffix}", tiles)
+    with h5py.File(tmp_path / "b.h5") as store:
+        assert (store["features"][()] == tiles).all()
+        assert store["features"].attrs["level"] == 2
+    assert [part.tolist() for part in torch.load(tmp_path / "b.pt")] == [tiles.tolist(), [5]]
 
 
 @pytest.mark.parametrize("knob", [{"hue": 0.1}, {"saturation": 0.5}, {"gamma": 2}, {"border": 3}, {"noise": 9}])

@@ -71,14 +71,20 @@ def _rewrite(origin: Path, file: Path, tiles: Array) -> None:
             import h5py
 
             with _in_memory(file, origin.read_bytes()) as buffer, h5py.File(buffer, "r+") as store:
-                dataset = store[matrix_name(list(store), origin)]
-                dataset[...] = tiles.reshape(dataset.shape)
+                if (dataset := store[name := matrix_name(list(store), origin)]).dtype.kind == "f":
+                    dataset[...] = tiles.reshape(dataset.shape)
+                else:  # whole numbers cannot hold the corrected values
+                    del store[name]
+                    store.create_dataset(name, data=tiles.reshape(dataset.shape)).attrs.update(dataset.attrs)
         case _:
             import torch
 
             old, new = torch.load(origin, map_location="cpu", weights_only=True), torch.from_numpy(tiles)
             with _in_memory(file) as buffer:
-                torch.save(old | {matrix_name(list(old), origin): new} if isinstance(old, dict) else new, buffer)
+                if isinstance(old, dict):
+                    torch.save(old | {matrix_name(list(old), origin): new}, buffer)
+                else:
+                    torch.save((new, *old[1:]) if isinstance(old, tuple) else new, buffer)
 
 
 @contextmanager
