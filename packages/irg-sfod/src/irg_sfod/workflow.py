@@ -8,6 +8,7 @@ from da_core.devices import pick_device
 from da_core.images import require_readable
 from da_core.models import prefixed
 from da_core.progress import progress
+from da_core.samples import in_content_order
 from da_core.settings import resolve
 from da_core.training import Trainer
 
@@ -37,7 +38,7 @@ def adapt(
 ) -> None:
     from irg_sfod.adaptation import adapted
 
-    recipe, images = resolve(RECIPES, options), plain_images(target)
+    recipe, images = resolve(RECIPES, options), in_content_order(plain_images(target))
     require_readable(images.items)
     source = storage.load(model, pick_device(options.device), weights, classes)
     state = prefixed("source", source.network.state_dict())
