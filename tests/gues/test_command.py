@@ -147,6 +147,14 @@ def test_a_stored_function_is_imported_only_when_named(capsys):
     assert "sensitivity" in capsys.readouterr().out
 
 
+def test_options_that_would_do_nothing_are_refused(capsys):
+    assert main(ADAPT) == 0
+    assert main(["evaluate", "out", "eyes", "--grader", "clinic_grader:grade", "--size", "64"]) == 2
+    assert "knows its own" in capsys.readouterr().err
+    assert main(["evaluate", "clinic_grader:grade", "eyes", "--grader", "numpy:sum"]) == 2
+    assert "--grader goes with" in capsys.readouterr().err
+
+
 def test_scores_by_hand_with_grades_in_words():
     for name, level in {
         "No_DR/a": 0,
@@ -175,6 +183,16 @@ def test_a_trained_grader_answers_alike_from_files_and_as_a_black_box(recipe, ti
 
     scores = stream.step(np.stack([square_image(Path("eyes", row[0]), 32) for row in rows("source.csv")]))
     np.testing.assert_allclose(scores, np.float64([row[2:] for row in rows("source.csv")]), atol=1e-3)
+
+
+def test_tuning_keeps_the_statistics_of_a_backbone_that_never_saw_the_source(tiny_encoder):
+    """On the source itself, the first batch is then answered as the grader answers it."""
+    from da_core.images import square_image
+
+    gues.train("eyes", "model", options=Options(settings={"encoder": {"name": str(tiny_encoder), "size": 32}}))
+    images = np.stack([square_image(file, 32) for file in sorted(Path("eyes/images").iterdir())])
+    tuned = gues.Gues("model", Options(recipe="tent")).step(images)
+    np.testing.assert_allclose(tuned, gues.Gues("model").predict(images), atol=1e-3)
 
 
 def test_a_sixth_grade_is_not_trained_on_by_mistake():

@@ -43,6 +43,10 @@ class Calling:
         if not self.timeout > 0:
             raise InputError(f"--timeout must be above 0, not {self.timeout}.")
 
+    def require_plain(self, folder: str) -> None:
+        if self != Calling(timeout=self.timeout):
+            raise InputError(f"{folder} knows its own classes, size, answers and pixels. Leave those options out.")
+
     def scaling(self, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """What to subtract from each channel's 0 to 255, and what to divide by. A guess would be silently wrong."""
         match self.pixels:

@@ -15,7 +15,7 @@ from da_core.errors import reading
 from da_core.own_code import OnnxModel, imported, require_onnx
 
 from gues.black_box import BlackBox
-from gues.calling import PLAIN, Calling
+from gues.calling import Calling
 from gues.server import server_grader
 from gues.source import SourceModel
 
@@ -33,8 +33,7 @@ def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
         name, ask = server_grader(text, calling.timeout)
         return BlackBox(name, ask, calling, {"kind": "server", "name": name})
     if Path(text).is_dir():
-        if replace(calling, timeout=PLAIN.timeout) != PLAIN:
-            raise InputError(f"{text} knows its own classes, size, answers and pixels. Leave those options out.")
+        calling.require_plain(text)
         return SourceModel.load(Path(text)).black_box(text, device)
     if text.lower().endswith(".onnx"):
         return _onnx(Path(text), calling)

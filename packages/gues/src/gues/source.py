@@ -90,5 +90,9 @@ class SourceModel:
         from gues.networks import Classifier, restore
 
         backbone = load_backbone(self.encoder.pinned().name, self.encoder.size, pretrained=self.frozen)
+        for layer in backbone.modules() if self.frozen else ():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                # These statistics are not the source's, so the target's cannot stand in for them.
+                layer.track_running_stats = False
         restore(network := Classifier(backbone, len(self.classes), "head.bias" in self.weights), self.weights)
         return network.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -22,6 +22,7 @@ class Tuner(Answerer):
     """Tunes a copy: TENT its normalisation scales and shifts, SHOT-IM all but the last linear layer.
 
     As in both papers, a batch is normalised by its own statistics, and answered by the pass that is learned from.
+    A layer that does not track its statistics is left to normalise as it does for prediction.
     """
 
     def __init__(self, grader: BlackBox, settings: Tuning) -> None:
@@ -37,7 +38,7 @@ class Tuner(Answerer):
         self.network.requires_grad_(not tent)
         for layer in layers if tent else layers[-1:]:
             layer.requires_grad_(tent)
-        self.norms = [layer for layer in self.network.modules() if isinstance(layer, _BatchNorm)]
+        self.norms = [n for n in self.network.modules() if isinstance(n, _BatchNorm) and n.track_running_stats]
         for norm in self.norms:  # stored statistics become the stream's mean, for `predict`
             norm.momentum = None
             if norm.num_batches_tracked is not None:

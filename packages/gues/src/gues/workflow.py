@@ -52,9 +52,14 @@ def evaluate(model: Grader, data: AnyPath, grader: Grader | None, calling: Calli
 def _predictions(
     model: Grader, data: Unlabelled[list[Path]], grader: Grader | None, calling: Calling, device: str
 ) -> Predictions:
-    if callable(model) or not (folder := Path(model)).is_dir():
+    if folder := None if callable(model) or not Path(model).is_dir() else Path(model):
+        calling.require_plain(str(folder))
+    adapted = folder and stream_details(folder)
+    if grader is not None and not adapted:
+        raise InputError("--grader goes with a folder from `gues adapt`. Leave it out, or give that folder.")
+    if not folder:
         stream = Stream(open_grader(model, calling, device), Recipe())
-    elif stream_details(folder):
+    elif adapted:
         stream = restored(folder, grader, calling.timeout, device)
     elif (source := SourceModel.load(folder)).frozen:
         return Predictions.most_probable(data.ids, source.classes, source.on_files(data.items, device))
