@@ -52,12 +52,13 @@ def evaluate(model: Grader, data: AnyPath, grader: Grader | None, calling: Calli
 def _predictions(
     model: Grader, data: Unlabelled[list[Path]], grader: Grader | None, calling: Calling, device: str
 ) -> Predictions:
-    if folder := None if callable(model) or not Path(model).is_dir() else Path(model):
+    folder = Path(model) if not callable(model) and Path(model).is_dir() else None
+    if folder:
         calling.require_plain(str(folder))
-    adapted = folder and stream_details(folder)
+    adapted = folder is not None and stream_details(folder) is not None
     if grader is not None and not adapted:
         raise InputError("--grader goes with a folder from `gues adapt`. Leave it out, or give that folder.")
-    if not folder:
+    if folder is None:
         stream = Stream(open_grader(model, calling, device), Recipe())
     elif adapted:
         stream = restored(folder, grader, calling.timeout, device)
