@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import timm
 import torch
-from da_core.encoders import normalising_in_place
+from da_core.encoders import crops, normalising_in_place
+from PIL import Image
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "seresnext26d_32x4d", "densenet121"])
@@ -15,3 +17,8 @@ def test_normalising_in_place_keeps_the_result(name):
                 values.uniform_(0.5, 1.5)
     expected = network.eval()(x)
     torch.testing.assert_close(normalising_in_place(network)(x), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_middle_crop_rounds_an_odd_margin_down():
+    pixels = np.arange(75, dtype=np.uint8).reshape(5, 5, 3)
+    assert crops([Image.fromarray(pixels)], 2, augment=False).tolist() == [pixels[1:3, 1:3].tolist()]

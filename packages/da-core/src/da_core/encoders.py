@@ -97,7 +97,13 @@ def one_thread_each(workers: int | None = None) -> Iterator[ThreadPoolExecutor]:
 
 def crops(images: Iterable[Image.Image], size: int, augment: bool) -> torch.Tensor:
     """N × size × size × 3 pixels from the middle of each image or, to `augment`, from anywhere and perhaps mirrored."""
-    crop = v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip()]) if augment else v2.CenterCrop(size)
+
+    def middle(image: Image.Image) -> Image.Image:
+        # torchvision's CenterCrop rounds an odd margin up or down. Stored models expect down.
+        left, top = ((side - size) // 2 for side in image.size)
+        return image.crop((left, top, left + size, top + size))
+
+    crop = v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip()]) if augment else middle
     return torch.from_numpy(np.stack([np.asarray(crop(image)) for image in images]))
 
 
