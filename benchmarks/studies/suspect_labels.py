@@ -30,7 +30,7 @@ def ours(x: Array, given: Array) -> tuple[Array, Array]:
 def cleanlab(x: Array, given: Array, c: float) -> tuple[Array, Array]:
     centre, scale = spread(x)
     held_out = cross_val_predict(
-        LogisticRegression(C=c, max_iter=500), (x - centre) / scale, given, method="predict_proba"
+        LogisticRegression(alpha=1 / c, max_iter=500), (x - centre) / scale, given, method="predict_proba"
     )
     return find_label_issues(given, held_out, n_jobs=1), -get_label_quality_scores(given, held_out)
 

@@ -43,7 +43,7 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
     return 2 if faults else 0
 
 
-def _checked(benchmark: "Benchmark", source: str, target: str, data: Path | None, seen: set[Path]) -> str:
+def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, seen: set[Path]) -> str:
     from da_core.cache import cache_dir
 
     from da_bench.datasets import Request, builder

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from da_core.outputs import staged
 from filelock import FileLock, Timeout
@@ -14,7 +14,6 @@ from pydantic import TypeAdapter
 
 from da_bench.worker import LOG, Call, WorkerError
 
-T = TypeVar("T")
 Execute = Callable[[Call, threading.Event], dict[str, Any]]
 
 
@@ -27,7 +26,7 @@ class StepError(WorkerError):
 
 
 @dataclass(frozen=True)
-class Done(Generic[T]):
+class Done[T]:
     folder: Path
     value: T
     seconds: float
@@ -42,7 +41,7 @@ class Steps:
     stop: threading.Event = field(default_factory=threading.Event)
     _failed: dict[Path, StepError] = field(default_factory=dict)
 
-    def once(self, call: Call, kind: type[T], current: Callable[[T], bool] = lambda _: True) -> Done[T]:
+    def once[T](self, call: Call, kind: type[T], current: Callable[[T], bool] = lambda _: True) -> Done[T]:
         """The call's result, from now or from before. A step that fails is tried again only by the next harness."""
         call.folder.mkdir(parents=True, exist_ok=True)
         with self._locked(call.folder):
@@ -71,7 +70,7 @@ class Steps:
         raise StepError("Interrupted.", folder / LOG)
 
 
-def _read(marker: Path, kind: type[T]) -> Done[T]:
+def _read[T](marker: Path, kind: type[T]) -> Done[T]:
     record = json.loads(marker.read_bytes())
     value = TypeAdapter(kind).validate_python(record["value"])
     return Done(marker.parent, value, record["seconds"], record["megabytes"])

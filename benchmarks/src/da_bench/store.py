@@ -57,7 +57,7 @@ class Store:
         if self.database and not self.database.exists():
             raise InputError(f"{self.database.parent} holds no runs. Start with `da-bench run`, or give --results.")
 
-    def lock(self) -> "FileLock":
+    def lock(self) -> FileLock:
         """Held while writing, by all harnesses that share the database or else the results folder."""
         from filelock import FileLock
 

@@ -50,14 +50,14 @@ class Suite(Settings):
     description: str = ""
     benchmarks: list[Benchmark] = Field(min_length=1)
 
-    def narrowed(self, names: list[str]) -> "Suite":
+    def narrowed(self, names: list[str]) -> Suite:
         """The benchmarks whose method or data set is each of `names`."""
         kept = [item for item in self.benchmarks if set(names) <= {item.method, item.dataset}]
         if not kept:
             raise InputError(f"The suite {self.name} has nothing for {' with '.join(names)}. See `da-bench list`.")
         return self.model_copy(update={"benchmarks": kept})
 
-    def changed(self, **values: Any) -> "Suite":
+    def changed(self, **values: Any) -> Suite:
         """With those of `values` that are given laid over every benchmark."""
         given = {key: value for key, value in values.items() if value is not None}
         blocks = [validated(Benchmark, merged(item.model_dump(), given), "the options") for item in self.benchmarks]

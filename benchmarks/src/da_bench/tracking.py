@@ -42,7 +42,7 @@ class Tracker:
     with_pictures: bool
 
     @classmethod
-    def open(cls, store: Store, suite: str, upload_reports: bool) -> "Tracker":
+    def open(cls, store: Store, suite: str, upload_reports: bool) -> Tracker:
         with store.lock():
             client = connect(store)
             if not (found := client.get_experiment_by_name(suite)):

@@ -62,7 +62,7 @@ def _markdown(suite: str, shown: Sequence[Table], warnings: Sequence[str]) -> It
         widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
         yield f"## {literal(table.title)}\n"
         for row in (header, ["-" * width for width in widths], *rows):
-            yield f"| {' | '.join(map(str.ljust, row, widths))} |"
+            yield f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |"
         yield ""
     yield from (f"- {literal(warning)}\n" for warning in warnings)
     yield f"{LEGEND}\n"

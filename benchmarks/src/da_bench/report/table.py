@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from statistics import fmean
-from typing import TypeVar
 
 from da_bench.records import Record, mean_of, mean_over_tasks, verdict_of
-
-K = TypeVar("K")
 
 ORACLE, CEILING = "oracle (target labels)", "ceiling (target labels)"
 LEGEND = (
@@ -50,7 +47,7 @@ class Table:
     summary: list[list[str]]
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
+def grouped[K](records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
     groups = defaultdict(list)
     for record in records:
         groups[key(record)].append(record)

@@ -59,7 +59,7 @@ def speed(*cases: str, small: bool = False, results: Path = DEFAULT_FOLDER) -> i
     return status
 
 
-def chosen(names: tuple[str, ...] = ()) -> list["Case"]:
+def chosen(names: tuple[str, ...] = ()) -> list[Case]:
     cases = [case for module in MODULES for case in import_module(f"{__package__}.{module}").CASES]
     for name in names:
         if not any(case.name.startswith(name) for case in cases):
@@ -67,7 +67,7 @@ def chosen(names: tuple[str, ...] = ()) -> list["Case"]:
     return [case for case in cases if case.name.startswith(names or "")]
 
 
-def _log(result: "Result", store: Store) -> None:
+def _log(result: Result, store: Store) -> None:
     from da_bench.tracking import Tracker, log_metrics
 
     tracker = Tracker.open(store, "speed", upload_reports=False)

@@ -62,7 +62,7 @@ def default(folder: Path, small: bool) -> Contest:
     from sklearn.linear_model import LogisticRegression
 
     reference, target, classes, truth = domains(*_size(small))
-    head = LogisticRegression(C=0.01).fit(reference[:3000], classes[:3000])
+    head = LogisticRegression(alpha=100).fit(reference[:3000], classes[:3000])
     return Contest(
         lambda: FomoShift().fit(target, reference=reference, head=head).transform(target),
         {"skada's CORAL": _skada(skada.CORALAdapter(), target, reference)},

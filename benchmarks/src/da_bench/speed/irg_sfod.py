@@ -47,7 +47,7 @@ def step(folder: Path, small: bool) -> Contest:
         student, teacher, pixels = stock.student.network, stock.teacher.network, [view.pixels for view in strong]
         return answer(plain.losses(student, teacher, stock.heads, weak, pixels, THRESHOLD), stock)
 
-    return Contest(ours, {"plain transcription": theirs}, lambda *answers: all(map(close(1e-3), *answers)))
+    return Contest(ours, {"plain transcription": theirs}, lambda *answers: all(map(close(1e-3), *answers, strict=True)))
 
 
 CASES = [

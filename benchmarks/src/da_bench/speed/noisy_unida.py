@@ -82,7 +82,7 @@ def _contest(start: TwoHeads, stock: nn.Module, batches: Sequence[Batch], settin
         plain.train(g, start.heads.weight, schedule, NOISE_RATE, *boundary(settings, CLASSES))
         return change(g, stock)
 
-    return Contest(ours, {"plain transcription": theirs}, lambda *answers: all(map(close(0.01), *answers)))
+    return Contest(ours, {"plain transcription": theirs}, lambda *answers: all(map(close(0.01), *answers, strict=True)))
 
 
 CASES = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 from da_core.errors import InputError
 
 Array = NDArray[Any]
-X = TypeVar("X", covariant=True)
-Y = TypeVar("Y", covariant=True)
-Z = TypeVar("Z")
 
 
 @dataclass(frozen=True)
-class Unlabelled(Generic[X]):
+class Unlabelled[X]:
     """`items` holds one entry an id: file paths, or the rows of an array. `origin` is what the user named.
 
     `groups` says, if the input does, which samples come from one patient or slide. `columns` are the headings of
@@ -33,7 +30,7 @@ class Unlabelled(Generic[X]):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def at(self, rows: Iterable[int], items: Z) -> "Unlabelled[Z]":
+    def at[Z](self, rows: Iterable[int], items: Z) -> "Unlabelled[Z]":
         """The samples at `rows`, given their items."""
         rows = list(rows)
         groups = self.groups and [self.groups[row] for row in rows]
@@ -41,7 +38,7 @@ class Unlabelled(Generic[X]):
 
 
 @dataclass(frozen=True)
-class Labelled(Generic[X, Y]):
+class Labelled[X, Y]:
     """Inputs with one label each: a position in `classes`, a mask file or boxes.
 
     Samples that share an entry of `groups` (a patient, a slide) are not independent.
@@ -56,7 +53,7 @@ class Labelled(Generic[X, Y]):
         return len(self.inputs)
 
 
-def with_classes(inputs: Unlabelled[X], names: Sequence[str]) -> Labelled[X, Array]:
+def with_classes[X](inputs: Unlabelled[X], names: Sequence[str]) -> Labelled[X, Array]:
     """Attach one class name a sample. Classes sort as numbers when all are whole numbers, otherwise as text."""
     found, spellings = sorted(set(names)), dict[str, str]()  # sorted, since `01` and `1` tie as numbers
     for name in found:

@@ -32,7 +32,7 @@ def fit_logistic(x: Array, labels: Array, classes: int, c: float) -> Logistic:
         bias[present] = 0
         return Logistic(centre, weights, bias)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # by then the answers have settled
-        fit = LogisticRegression(C=c, max_iter=500).fit((x - centre) / scale, labels)
+        fit = LogisticRegression(alpha=1 / c, max_iter=500).fit((x - centre) / scale, labels)
     # With two classes scikit-learn keeps only the second one's logit.
     bias[present[0]], columns = 0, present[-len(fit.coef_) :]
     weights[:, columns], bias[columns] = fit.coef_.T / scale, fit.intercept_

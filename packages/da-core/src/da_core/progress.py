@@ -2,15 +2,12 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
-T = TypeVar("T")
 
-
-def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     if not sys.stderr.isatty():
         return items
     return track(items, description, total=total, console=Console(stderr=True), transient=True)

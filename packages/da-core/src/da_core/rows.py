@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
 from da_core.data import Array
 
-T = TypeVar("T")
 CHUNK_VALUES, MOST_WORKERS = 2**21, 8
 
 
@@ -19,7 +17,7 @@ def chunks(x: Array, width: int | None = None) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(x), step))
 
 
-def in_shares(work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
+def in_shares[T](work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
     """`work` on each core's share of the chunks of `x`. NumPy itself would spread only the matrix products."""
     if x.size < 4 * CHUNK_VALUES:
         return [work(chunks(x))]

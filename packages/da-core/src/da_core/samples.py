@@ -4,7 +4,6 @@ import glob
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,8 +19,7 @@ from da_core.method import AnyPath
 from da_core.notes import notes
 
 # Files that are samples themselves, or the rows of one embedding file.
-Samples: TypeAlias = list[Path] | Array
-S = TypeVar("S", list[Path], Samples)
+type Samples = list[Path] | Array
 
 
 def read_unlabelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Unlabelled[Samples]:
@@ -38,7 +36,7 @@ def read_labelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> 
     return data
 
 
-def in_content_order(data: Unlabelled[S]) -> Unlabelled[S]:
+def in_content_order[S: (list[Path], Samples)](data: Unlabelled[S]) -> Unlabelled[S]:
     """Files sorted by what they hold. Sorted by path they would be sorted by class folder, which is a label."""
     if not isinstance(files := data.items, list):
         return data

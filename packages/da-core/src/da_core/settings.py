@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -19,10 +19,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-S = TypeVar("S", bound=Settings)
-
-
-def resolve(recipes: Mapping[str, S], options: Options, stages: Sequence[str] = ()) -> S:
+def resolve[S: Settings](recipes: Mapping[str, S], options: Options, stages: Sequence[str] = ()) -> S:
     """The chosen recipe, with the values of `options.config` and then `options.settings` laid over it.
 
     `stages` are the settings that a recipe may lack: one stray key must not switch a whole stage on.
@@ -43,7 +40,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text("utf-8-sig"))
 
 
-def validated(kind: type[S], values: Mapping[str, Any], origin: object) -> S:
+def validated[S: Settings](kind: type[S], values: Mapping[str, Any], origin: object) -> S:
     """`values` as settings of the given kind, or an error that names `origin` and each wrong key."""
     try:
         return kind.model_validate(values)

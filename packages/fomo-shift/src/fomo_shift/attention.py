@@ -43,7 +43,7 @@ def fit_attention(slides: Slides, labels: Array, classes: int, settings: HeadSet
     """One slide a step, read from its file."""
     trainer, random = Trainer.start(options, settings, slides.files, labels), np.random.default_rng(options.seed)
     centre, scale = spread(np.vstack([sample_rows(tiles, 32, random) for tiles in slides]))
-    order = np.concatenate([random.permutation(len(slides)) for _ in range(settings.epochs)])
+    order = np.concatenate([random.permutation(len(slides)) for _ in range(settings.epochs)]).tolist()
     network = AttentionMil(slides.width, classes).to(trainer.device)
     optimiser = torch.optim.AdamW(network.parameters(), 1e-3, weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(order))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from da_core import InputError
@@ -19,7 +19,7 @@ from gues.calling import Calling
 from gues.server import server_grader
 from gues.source import SourceModel
 
-Grader: TypeAlias = Callable[[Array], Any] | str | Path
+type Grader = Callable[[Array], Any] | str | Path
 
 
 def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
