@@ -15,7 +15,7 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 from da_core import InputError
-from da_core.images import open_image
+from da_core.data.images import open_image
 from irg_sfod.readers.records import upright_size
 from olva.nifti import Volume
 

@@ -12,7 +12,7 @@ import numpy as np
 import olva
 import pandas as pd
 import pytest
-from da_core.models import StoredModel
+from da_core.storage.model_folder import StoredModel
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

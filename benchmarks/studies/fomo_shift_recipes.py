@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import numpy as np
 from da_core.data import Array
-from da_core.frozen import Encoder
-from da_core.logistic import fit_logistic
-from da_core.samples import embedded, read_labelled
+from da_core.data.samples import embedded, read_labelled
+from da_core.models.encoder import Encoder
+from da_core.models.logistic import fit_logistic
 from fomo_shift import FomoShift
 from fomo_shift.recipes import HeadSettings
 

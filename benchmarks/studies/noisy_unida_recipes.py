@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from da_bench.datasets import Request, TaskFiles, builder
 from da_core import Options
-from da_core.frozen import Encoder
-from da_core.samples import embedded, read_labelled, read_unlabelled
+from da_core.data.samples import embedded, read_labelled, read_unlabelled
+from da_core.models.encoder import Encoder
 from da_core.settings import resolve
 from noisy_unida.fitting import fit
 from noisy_unida.metrics import open_set_scores

@@ -10,9 +10,9 @@ import numpy as np
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
 from da_core.data import Array
-from da_core.frozen import Encoder
-from da_core.rows import spread
-from da_core.samples import embedded, read_labelled
+from da_core.data.chunks import spread
+from da_core.data.samples import embedded, read_labelled
+from da_core.models.encoder import Encoder
 from noisy_unida.cleaning import clean
 from noisy_unida.protocol import SPLITS, corrupt
 from sklearn.linear_model import LogisticRegression

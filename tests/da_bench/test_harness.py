@@ -9,7 +9,7 @@ from da_bench.datasets import Request, builder
 from da_bench.methods import method_names
 from da_bench.store import Store
 from da_bench.suite import load_suite
-from da_core.samples import read_labelled
+from da_core.data.samples import read_labelled
 
 # MLflow's own dependencies warn about each other.
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")

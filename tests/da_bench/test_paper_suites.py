@@ -11,7 +11,7 @@ from da_bench.check import check
 from da_bench.datasets import Request, builder
 from da_bench.suite import embedded_suites, load_suite
 from da_core import InputError, Options
-from da_core.samples import read_labelled, read_unlabelled
+from da_core.data.samples import read_labelled, read_unlabelled
 from da_core.settings import merged, resolve
 from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
 from noisy_unida.protocol import SPLITS

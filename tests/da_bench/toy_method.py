@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from da_core import InputError, Report, Scores
-from da_core.models import StoredModel
+from da_core.storage.model_folder import StoredModel
 
 SOURCE_FREE = False
 

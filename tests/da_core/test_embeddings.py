@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 import torch
 from da_core import InputError
-from da_core.samples import read_labelled, read_unlabelled
+from da_core.data.samples import read_labelled, read_unlabelled
 
 X = np.random.default_rng(0).normal(size=(4, 5)).astype("f4")
 IDS, LABELS = ["007", "1e5", "c", "d"], ["b", "a", "b", "long name"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from da_core.encoders import crops, normalising_in_place
+from da_core.models.backbones import crops, normalising_in_place
 from PIL import Image
 
 

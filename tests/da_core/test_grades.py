@@ -1,10 +1,10 @@
 import pytest
 from da_core import InputError
+from da_core.data.grades import gradable, in_grade_order
+from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.labels import labelled_files
+from da_core.data.samples import read_labelled
 from da_core.errors import NoLabelsError
-from da_core.grades import gradable, in_grade_order
-from da_core.images import IMAGE_SUFFIXES
-from da_core.labels import labelled_files
-from da_core.samples import read_labelled
 
 
 def lay_out(root, files):

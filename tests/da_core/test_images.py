@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import timm
 import torch
-from da_core import InputError, images
-from da_core.frozen import Encoder
-from da_core.images import open_image
-from da_core.samples import read_labelled, read_unlabelled
+from da_core import InputError
+from da_core.data import images
+from da_core.data.images import open_image
+from da_core.data.samples import read_labelled, read_unlabelled
+from da_core.models.encoder import Encoder
 from PIL import Image
 from torchvision.transforms import v2
 

@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 from da_core import InputError
+from da_core.data.samples import read_labelled, read_unlabelled
+from da_core.data.tables import text_rows, write_csv
 from da_core.errors import NoLabelsError
-from da_core.samples import read_labelled, read_unlabelled
-from da_core.tables import text_rows, write_csv
 
 CLEAN = {"images/000123.jpg": "2", "images/1e5.JPG": "0", "images/é b.png": "10"}
 

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 from da_core import InputError, Options, Report
-from da_core.models import StoredModel, vacant_for_model
-from da_core.outputs import staged
 from da_core.report import Section, read_report
 from da_core.settings import Settings, resolve
+from da_core.storage.model_folder import StoredModel, vacant_for_model
+from da_core.storage.outputs import staged
 
 
 def model(value):
@@ -44,7 +44,7 @@ def test_no_file_of_a_replaced_model_outlives_it(tmp_path):
 KILLED = """
 import os, sys
 from pathlib import Path
-from da_core.outputs import staged
+from da_core.storage.outputs import staged
 
 for point in range(1, 100):
     (out := Path(sys.argv[1], str(point), "out")).mkdir(parents=True)

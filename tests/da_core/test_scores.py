@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from da_core import InputError, Scores
-from da_core.bootstrap import gain_draws, interval
-from da_core.classification import Predictions, class_scores
 from da_core.data import Unlabelled, with_classes
-from da_core.linalg import nearest
+from da_core.evaluation.bootstrap import gain_draws, interval
+from da_core.evaluation.classification import Predictions, class_scores
+from da_core.models.linalg import nearest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats

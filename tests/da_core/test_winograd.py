@@ -1,6 +1,6 @@
 import pytest
 import torch
-from da_core.winograd import with_winograd
+from da_core.models.winograd import with_winograd
 
 
 @pytest.mark.parametrize("size", [(1, 1), (4, 8), (7, 14)])

@@ -52,7 +52,7 @@ def test_ill_conditioned_and_wide_data_stay_finite(form, rows, shrinkage, scale)
 def test_rows_shared_among_cores_give_the_same_map(monkeypatch):
     far = np.float32(TARGET + 1000)
     whole = FomoShift("monge").fit_transform(far, reference=REFERENCE)
-    monkeypatch.setattr("da_core.rows.CHUNK_VALUES", 70)
+    monkeypatch.setattr("da_core.data.chunks.CHUNK_VALUES", 70)
     monkeypatch.setattr("fomo_shift.moments.GUESS_ROWS", 5)
     with threadpool_limits(3):
         np.testing.assert_allclose(FomoShift("monge").fit_transform(far, reference=REFERENCE), whole, atol=1e-3)

@@ -13,7 +13,7 @@ from pathlib import Path
 import gues
 import numpy as np
 import pytest
-from da_core.tables import plain
+from da_core.data.tables import plain
 from gues import InputError, Options
 from gues.commands import main
 from gues.synthetic import Camera, write_fundi
@@ -179,7 +179,7 @@ def test_a_trained_grader_answers_alike_from_files_and_as_a_black_box(recipe, ti
     gues.train("eyes", "model", options=Options(recipe=recipe, settings=settings))
     gues.predict("model", "eyes", "source.csv")
     stream = gues.Gues("model", Options(settings={"regrading": {"warm_up": 64}}))
-    from da_core.images import square_image
+    from da_core.data.images import square_image
 
     scores = stream.step(np.stack([square_image(Path("eyes", row[0]), 32) for row in rows("source.csv")]))
     np.testing.assert_allclose(scores, np.float64([row[2:] for row in rows("source.csv")]), atol=1e-3)
@@ -187,7 +187,7 @@ def test_a_trained_grader_answers_alike_from_files_and_as_a_black_box(recipe, ti
 
 def test_tuning_keeps_the_statistics_of_a_backbone_that_never_saw_the_source(tiny_encoder):
     """On the source itself, the first batch is then answered as the grader answers it."""
-    from da_core.images import square_image
+    from da_core.data.images import square_image
 
     gues.train("eyes", "model", options=Options(settings={"encoder": {"name": str(tiny_encoder), "size": 32}}))
     images = np.stack([square_image(file, 32) for file in sorted(Path("eyes/images").iterdir())])

@@ -4,7 +4,7 @@ import irg_sfod
 import numpy as np
 import pytest
 from da_core import InputError
-from da_core.images import open_image
+from da_core.data.images import open_image
 from irg_sfod.boxes import Detections
 from irg_sfod.predictions import read_table, write_table
 from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images

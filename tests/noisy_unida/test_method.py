@@ -4,8 +4,8 @@ from pathlib import Path
 import noisy_unida
 import numpy as np
 import pytest
-from da_core.classification import Predictions
 from da_core.data import Unlabelled, with_classes
+from da_core.evaluation.classification import Predictions
 from fomo_shift.synthetic import SECOND_SITE, Acquisition, write_tiles
 from noisy_unida import InputError, Options
 from noisy_unida.cleaning import clean

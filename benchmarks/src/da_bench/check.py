@@ -44,7 +44,7 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
 
 
 def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, seen: set[Path]) -> str:
-    from da_core.cache import cache_dir
+    from da_core.storage.cache import cache_dir
 
     from da_bench.datasets import Request, builder
     from da_bench.datasets._downloads import require
@@ -66,7 +66,7 @@ def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, 
 
 def _samples(path: Path, labelled: bool, seen: set[Path]) -> int:
     """Decode each sample at `path` that is not among those `seen` already, and count them all."""
-    from da_core.samples import read_labelled, read_unlabelled
+    from da_core.data.samples import read_labelled, read_unlabelled
     from fomo_shift.inputs import suffixes_at
 
     data = read_labelled(path, suffixes_at(path)).inputs if labelled else read_unlabelled(path, suffixes_at(path))
@@ -99,7 +99,7 @@ READERS = {"irg-sfod": _boxes, "olva": _scans}
 
 
 def _decoded(files: list[Path], seen: set[Path]) -> int:
-    from da_core.images import IMAGE_SUFFIXES, open_image
+    from da_core.data.images import IMAGE_SUFFIXES, open_image
 
     for file in _unseen([file for file in files if file.suffix.lower() in IMAGE_SUFFIXES], seen):
         open_image(file, at_least=1)
@@ -108,7 +108,7 @@ def _decoded(files: list[Path], seen: set[Path]) -> int:
 
 def _unseen(files: list[Path], seen: set[Path]) -> Iterator[Path]:
     """Through the task's links, so that a message names the user's own file."""
-    from da_core.progress import progress
+    from da_core.console import progress
 
     for file in progress(sorted({file.resolve() for file in files} - seen), "reading"):
         yield file

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from da_core.cache import fingerprint
+from da_core.storage.cache import fingerprint
 
 HERE = Path(__file__).parent
 

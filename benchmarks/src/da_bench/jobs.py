@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from da_core import InputError, Options
-from da_core.bootstrap import gain_draws, interval
-from da_core.models import StoredModel
+from da_core.evaluation.bootstrap import gain_draws, interval
+from da_core.storage.model_folder import StoredModel
 
 from da_bench.methods import load_method
 

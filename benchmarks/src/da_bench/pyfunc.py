@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from da_core import Method
-from da_core.tables import plain
+from da_core.data.tables import plain
 from mlflow.models import Model
 
 from da_bench.methods import load_method

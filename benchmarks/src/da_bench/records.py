@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from da_core.bootstrap import interval
+from da_core.evaluation.bootstrap import interval
 
 from da_bench.tasks import Input
 

@@ -12,10 +12,10 @@ from types import NoneType
 from typing import Any
 
 from da_core import InputError, Options
-from da_core.cache import fingerprint
-from da_core.models import versions
 from da_core.report import read_report
 from da_core.settings import merged
+from da_core.storage.cache import fingerprint
+from da_core.storage.model_folder import versions
 
 from da_bench import jobs
 from da_bench.datasets._downloads import require

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from da_core.outputs import staged
+from da_core.storage.outputs import staged
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from da_core import InputError
-from da_core.outputs import staged
+from da_core.storage.outputs import staged
 from mlflow import MlflowClient
 from mlflow.entities import Run
 

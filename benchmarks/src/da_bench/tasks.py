@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.cache import fingerprint
+from da_core.storage.cache import fingerprint
 
 from da_bench.datasets import Request, builder
 from da_bench.identity import stamp
@@ -68,7 +68,7 @@ def _listed(path: Path) -> list[Path]:
 
             return coco.catalogue(path).images.items
         if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx"):
-            from da_core.samples import read_unlabelled
+            from da_core.data.samples import read_unlabelled
 
             return items if isinstance(items := read_unlabelled(path).items, list) else []
     return []

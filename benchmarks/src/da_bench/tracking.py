@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.cache import fingerprint
 from da_core.report import read_report
+from da_core.storage.cache import fingerprint
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 

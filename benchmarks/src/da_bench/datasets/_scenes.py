@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from da_core import InputError
+from da_core.data.images import undecoded
+from da_core.data.tables import note_left_out
 from da_core.errors import reading
-from da_core.images import undecoded
-from da_core.tables import note_left_out
 from irg_sfod.readers import voc
 from irg_sfod.readers.records import Box, Record, lines_of, upright_size
 from scipy import ndimage

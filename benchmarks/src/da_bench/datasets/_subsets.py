@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 from da_core.data import Array, Labelled
-from da_core.samples import Samples, read_labelled
-from da_core.tables import write_csv
+from da_core.data.samples import Samples, read_labelled
+from da_core.data.tables import write_csv
 
 from da_bench.datasets import TaskFiles
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from da_core import InputError
-from da_core.images import open_image
+from da_core.data.images import open_image
 from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
 from irg_sfod.synthetic import hazy
 

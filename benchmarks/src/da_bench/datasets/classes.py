@@ -8,7 +8,7 @@ that we could reach do not name the two Office sets' folders, so those follow pu
 from pathlib import Path
 
 from da_core import InputError
-from da_core.embeddings import EMBEDDING_SUFFIXES
+from da_core.data.embeddings import EMBEDDING_SUFFIXES
 
 from da_bench.datasets import Request, TaskFiles
 from da_bench.datasets._downloads import cure

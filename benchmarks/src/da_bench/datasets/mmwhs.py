@@ -6,7 +6,7 @@ Four scans of each modality are held out: those that PnP-AdaNet and SIFA test on
 from pathlib import Path
 
 from da_core import InputError
-from da_core.folders import find_files
+from da_core.data.folders import find_files
 from olva.nifti import SUFFIXES
 
 from da_bench.datasets import Request, TaskFiles

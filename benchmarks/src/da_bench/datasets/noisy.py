@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from da_core import InputError
-from da_core.samples import read_labelled
+from da_core.data.samples import read_labelled
 from da_core.settings import Settings, validated
 from noisy_unida.protocol import SPLITS, ClassSplit, corrupt
 

@@ -6,7 +6,7 @@ rest: a change of case mix, and of nothing else.
 """
 
 import numpy as np
-from da_core.samples import read_labelled
+from da_core.data.samples import read_labelled
 
 from da_bench.datasets import Request, TaskFiles
 from da_bench.datasets._subsets import transductive, write_subset

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled, with_classes
-from da_core.grades import gradable
-from da_core.images import IMAGE_SUFFIXES
-from da_core.labels import labelled_files
-from da_core.tables import text_rows
+from da_core.data.grades import gradable
+from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.labels import labelled_files
+from da_core.data.tables import text_rows
 
 from da_bench.datasets import Request, TaskFiles
 from da_bench.datasets._downloads import find, require

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from da_core.outputs import vacant
+from da_core.storage.outputs import vacant
 
 from da_bench.store import DEFAULT_FOLDER, Store
 

@@ -7,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
-from da_core.outputs import staged
-from da_core.tables import write_csv
+from da_core.data.tables import write_csv
+from da_core.storage.outputs import staged
 
 from da_bench.records import Name, Record, verdict_of
 from da_bench.report.plot import gains_png

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from da_core.data import Array
-from da_core.frozen import Encoder
-from da_core.linalg import unit
+from da_core.models.encoder import Encoder
+from da_core.models.linalg import unit
 from PIL import Image
 
 from da_bench.speed.cases import Case, Contest, Work
@@ -37,7 +37,7 @@ def dinov2(folder: Path, small: bool) -> Contest:
 
 
 def _contest(folder: Path, name: str, count: int, limit: Work | None = None) -> Contest:
-    from da_core.encoders import load_backbone
+    from da_core.models.backbones import load_backbone
     from timm.data import create_transform, resolve_model_data_config  # type: ignore[attr-defined]
     from torchvision.datasets import ImageFolder
 

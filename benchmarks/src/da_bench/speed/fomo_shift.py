@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from da_core import Options
 from da_core.data import Array
-from da_core.rows import chunks
+from da_core.data.chunks import chunks
 from fomo_shift.mmd import match_by_mmd
 from fomo_shift.networks import LinearAdapter
 from fomo_shift.recipes import Mmd

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from da_core.frozen import Encoder
+from da_core.models.encoder import Encoder
 from noisy_unida.divergence import Updates, boundary
 from noisy_unida.networks import PixelFeatures, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
@@ -36,7 +36,7 @@ def embeddings(folder: Path, small: bool) -> Contest:
 
 def finetuning(folder: Path, small: bool) -> Contest:
     """An untrained ResNet. The threshold is high, so that some of its samples look common and every step is taken."""
-    from da_core.encoders import normalised
+    from da_core.models.backbones import normalised
 
     name, size, batch = ("test_resnet", 32, 6) if small else ("resnet18", 112, 18)
     features = PixelFeatures(Encoder(name=untrained(name, folder), size=size), pretrained=True)

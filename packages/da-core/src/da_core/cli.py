@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from da_core.console import notes
 from da_core.errors import InputError
-from da_core.notes import notes
 
 
 def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: Sequence[str] | None = None) -> int:

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Protocol
 from cyclopts import Parameter
 
 from da_core.errors import InputError
+from da_core.evaluation.scores import Scores
 from da_core.report import Report
-from da_core.scores import Scores
 
 AnyPath = Path | str
 

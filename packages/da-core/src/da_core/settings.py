@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from da_core.data.tables import read_text
 from da_core.errors import InputError, reading
 from da_core.method import Options
 
@@ -36,8 +37,8 @@ def resolve[S: Settings](recipes: Mapping[str, S], options: Options, stages: Seq
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    with reading(path, "UTF-8 TOML", "Correct it."):
-        return tomllib.loads(path.read_text("utf-8-sig"))
+    with reading(path, "TOML", "Correct it."):
+        return tomllib.loads(read_text(path))
 
 
 def validated[S: Settings](kind: type[S], values: Mapping[str, Any], origin: object) -> S:

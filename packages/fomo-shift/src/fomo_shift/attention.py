@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from da_core import Options
 from da_core.data import Array
-from da_core.models import prefixed, under
-from da_core.rows import sample_rows, spread
+from da_core.data.chunks import sample_rows, spread
+from da_core.storage.model_folder import prefixed, under
 from da_core.training import Trainer
 from torch.nn.functional import cross_entropy
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import class_means, neighbour_graph, one_hot, propagate, shrunk_covariance
+from da_core.models.linalg import class_means, neighbour_graph, one_hot, propagate, shrunk_covariance
 from scipy.special import softmax
 
 from fomo_shift.maps import ClassShift, directions

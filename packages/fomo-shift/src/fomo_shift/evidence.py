@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import class_means, one_hot
+from da_core.models.linalg import class_means, one_hot
 from scipy.optimize import nnls
 from scipy.special import chdtrc
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Unlabelled
-from da_core.embeddings import matrix_name
+from da_core.data.chunks import on_disk
+from da_core.data.embeddings import matrix_name
 from da_core.errors import reading
-from da_core.outputs import staged
+from da_core.storage.outputs import staged
 
 from fomo_shift.inputs import Slides
 from fomo_shift.maps import Map, apply
@@ -40,7 +41,12 @@ def export(correction: Map, data: Unlabelled[object], x: Array | Slides, out: Pa
 def _write(file: Path, correction: Map, x: Array, ids: Array) -> None:
     match file.suffix.lower():
         case ".npy":
-            apply(correction, x, np.lib.format.open_memmap(file, "w+", np.promote_types(x.dtype, np.float32), x.shape))
+            dtype = np.promote_types(x.dtype, np.float32)
+            with file.open("w+b") as rows:
+                np.lib.format.write_array_header_1_0(
+                    rows, {"descr": dtype.str, "fortran_order": False, "shape": x.shape}
+                )
+                apply(correction, x, on_disk(rows, dtype, x.shape))
         case ".npz":
             with file.open("wb") as stream:
                 np.savez(stream, x=apply(correction, x), id=ids)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 from da_core import AnyPath
+from da_core.console import progress
 from da_core.data import Array, Unlabelled
-from da_core.embeddings import read_embeddings
-from da_core.folders import walk_files
-from da_core.frozen import Encoder
-from da_core.images import IMAGE_SUFFIXES
-from da_core.progress import progress
-from da_core.rows import sample_rows
-from da_core.samples import Samples, embedded, require_width
+from da_core.data.chunks import sample_rows
+from da_core.data.embeddings import read_embeddings
+from da_core.data.folders import walk_files
+from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.samples import Samples, embedded, require_width
+from da_core.models.encoder import Encoder
 
 TILE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
 TILE_VALUES = 2**26

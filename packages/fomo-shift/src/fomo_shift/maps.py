@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from da_core.cache import cache_dir
 from da_core.data import Array
+from da_core.data.chunks import in_shares, on_disk
 from da_core.errors import InputError
-from da_core.rows import in_shares
+from da_core.storage.cache import cache_dir
 from scipy.special import softmax
 
 
@@ -98,7 +98,7 @@ def apply(correction: Map, y: Array, out: Array | None = None) -> Array:
     dtype = np.promote_types(y.dtype, np.float32)
     if out is None and isinstance(y, np.memmap):
         with tempfile.TemporaryFile(dir=cache_dir("scratch")) as file:
-            out = np.memmap(file, dtype, "w+", shape=y.shape)
+            out = on_disk(file, dtype, y.shape)
     elif out is None:
         out = np.empty(y.shape, dtype)
     elif out.shape != y.shape or out.dtype.kind != "f":

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from da_core import InputError, Options
 from da_core.data import Array
+from da_core.data.chunks import sample_rows, spread
 from da_core.report import Curves
-from da_core.rows import sample_rows, spread
 from da_core.training import Trainer
 from torch import Tensor, nn
 

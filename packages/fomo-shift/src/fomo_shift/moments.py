@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import power
-from da_core.rows import chunks, in_shares
+from da_core.data.chunks import chunks, in_shares
+from da_core.models.linalg import power
 
 from fomo_shift.maps import Affine, Map, Translation
 from fomo_shift.recipes import Moments

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled
+from da_core.data.tables import class_name
 from da_core.errors import reading
-from da_core.own_code import OnnxModel, imported, require_onnx
-from da_core.tables import class_name
+from da_core.models.user_models import OnnxModel, imported, require_onnx
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from da_core.frozen import Encoder
+from da_core.models.encoder import Encoder
 from da_core.settings import Settings
 from pydantic import Field, PositiveFloat, PositiveInt
 

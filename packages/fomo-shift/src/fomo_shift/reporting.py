@@ -2,10 +2,10 @@
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import nearest
+from da_core.data.chunks import sample_rows
+from da_core.models.linalg import nearest
 from da_core.plots import ADAPTED, SOURCE, TARGET, literal, panels
 from da_core.report import Report, Section
-from da_core.rows import sample_rows
 from matplotlib.figure import Figure
 
 from fomo_shift.adaptation import Fitted

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 from da_core import AnyPath, InputError, Options
-from da_core.classification import Predictions, class_scores
+from da_core.console import notes
 from da_core.data import Array, Labelled, Unlabelled
+from da_core.data.samples import Samples, read_labelled, read_unlabelled, require_classes
 from da_core.errors import NoLabelsError
-from da_core.logistic import fit_logistic
-from da_core.notes import notes
-from da_core.samples import Samples, read_labelled, read_unlabelled, require_classes
+from da_core.evaluation.classification import Predictions, class_scores
+from da_core.models.logistic import fit_logistic
 
 from fomo_shift.folds import folds
 from fomo_shift.inputs import Slides, features, holds_images, holds_slides, suffixes_at

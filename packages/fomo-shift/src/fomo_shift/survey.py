@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import class_means, nearest, one_hot, power, principal_directions, shrunk_covariance
-from da_core.rows import sample_rows
+from da_core.data.chunks import sample_rows
+from da_core.models.linalg import class_means, nearest, one_hot, power, principal_directions, shrunk_covariance
 
 Probabilities = Callable[[Array], Array]
 Groups = Sequence[str] | None

@@ -5,8 +5,8 @@ from typing import Any, Protocol, Self
 
 from da_core import InputError, Options
 from da_core.data import Array
-from da_core.embeddings import checked
-from da_core.samples import in_column_order, require_like_lengths, require_width
+from da_core.data.embeddings import checked
+from da_core.data.samples import in_column_order, require_like_lengths, require_width
 from da_core.settings import resolve
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin

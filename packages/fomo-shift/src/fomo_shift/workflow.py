@@ -6,13 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from da_core import AnyPath, InputError, Options
-from da_core.classification import class_scores
 from da_core.data import Array, Unlabelled
-from da_core.frozen import with_encoder
-from da_core.models import vacant_for_model
-from da_core.outputs import vacant, vacant_for_table
-from da_core.report import Report
-from da_core.samples import (
+from da_core.data.samples import (
     Samples,
     in_content_order,
     read_labelled,
@@ -20,8 +15,13 @@ from da_core.samples import (
     require_classes,
     require_like_lengths,
 )
-from da_core.scores import Scores
+from da_core.evaluation.classification import class_scores
+from da_core.evaluation.scores import Scores
+from da_core.models.encoder import with_encoder
+from da_core.report import Report
 from da_core.settings import resolve
+from da_core.storage.model_folder import vacant_for_model
+from da_core.storage.outputs import vacant, vacant_for_table
 
 from fomo_shift.adaptation import Fitted, fit_adapter
 from fomo_shift.exports import check_suffix, export

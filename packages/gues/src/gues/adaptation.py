@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 from da_core import AnyPath, InputError, Options, Report
-from da_core.cache import cache_dir, fingerprint
-from da_core.classification import Predictions
+from da_core.console import notes, progress
 from da_core.data import Array
-from da_core.models import vacant_for_model
-from da_core.notes import notes
-from da_core.outputs import staged, vacant, vacant_for_table
-from da_core.progress import progress
+from da_core.evaluation.classification import Predictions
 from da_core.report import read_report
+from da_core.storage.cache import cache_dir, fingerprint
+from da_core.storage.model_folder import vacant_for_model
+from da_core.storage.outputs import staged, vacant, vacant_for_table
 from filelock import FileLock, Timeout
 from PIL import Image
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
-from da_core.images import open_image, square_image
+from da_core.data.images import open_image, square_image
 
 from gues.stream import Stream
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
-from da_core.grades import in_grade_order, severity
-from da_core.tables import class_name
+from da_core.data.grades import in_grade_order, severity
+from da_core.data.tables import class_name
 from scipy.special import expit, softmax
 
 from gues.calling import Answers, Calling

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from da_core.data import Array
-from da_core.models import prefixed, under
+from da_core.storage.model_folder import prefixed, under
 from da_core.training import DivergedError
 from torch import Tensor, nn
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from da_core import Options
 from da_core.data import Array, Labelled
-from da_core.devices import autocast
-from da_core.encoders import crops, load_backbone
-from da_core.frozen import Encoder
-from da_core.images import require_readable, square_image
+from da_core.data.images import require_readable, square_image
+from da_core.models.backbones import crops, load_backbone
+from da_core.models.devices import autocast
+from da_core.models.encoder import Encoder
 from da_core.training import Trainer
 from PIL import Image
 from torch import Tensor, nn

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from da_core.data import Array
-from da_core.devices import autocast, pick_device
+from da_core.models.devices import autocast, pick_device
 from torch import Tensor
 
 from gues import losses

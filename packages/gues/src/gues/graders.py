@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from da_core import InputError
-from da_core.cache import file_digest
 from da_core.data import Array
 from da_core.errors import reading
-from da_core.own_code import OnnxModel, imported, require_onnx
+from da_core.models.user_models import OnnxModel, imported, require_onnx
+from da_core.storage.cache import file_digest
 
 from gues.black_box import BlackBox
 from gues.calling import Calling
@@ -48,7 +48,7 @@ def _function(function: Callable[[Array], Any], name: str, calling: Calling, dev
         return BlackBox(name, function, calling, record)
     import copy
 
-    from da_core.devices import pick_device
+    from da_core.models.devices import pick_device
 
     from gues.networks import Scaled, logits
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from da_core.cache import file_digest
-from da_core.folders import UNDECODABLE, walk_files
-from da_core.images import IMAGE_SUFFIXES
-from da_core.labels import plain_files
+from da_core.data.folders import UNDECODABLE, walk_files
+from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.labels import plain_files
+from da_core.storage.cache import file_digest
 
 
 class Inbox:

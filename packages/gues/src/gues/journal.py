@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from da_core import InputError
-from da_core.classification import Predictions
+from da_core.data.tables import plain
 from da_core.errors import reading
-from da_core.tables import plain
+from da_core.evaluation.classification import Predictions
 
 
 def append(file: Path, predictions: Predictions) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from da_core import InputError, Scores
-from da_core.classification import Predictions, class_scores
 from da_core.data import Array, Labelled
-from da_core.grades import in_grade_order, severity
+from da_core.data.grades import in_grade_order, severity
+from da_core.evaluation.classification import Predictions, class_scores
 
 from gues.policy import REFERABLE
 

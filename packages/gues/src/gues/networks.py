@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 from da_core.data import Array
-from da_core.encoders import normalised
+from da_core.models.backbones import normalised
 from torch import Tensor, nn
 
 from gues.calling import Calling

@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 from da_core import Options
-from da_core.frozen import Encoder
+from da_core.models.encoder import Encoder
 from da_core.settings import Settings, resolve
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from da_core import InputError, Options
-from da_core.cache import fingerprint
 from da_core.data import Array, Labelled
-from da_core.frozen import Encoder
-from da_core.logistic import fit_logistic
-from da_core.models import StoredModel, prefixed, under, unpacking
+from da_core.models.encoder import Encoder
+from da_core.models.logistic import fit_logistic
+from da_core.storage.cache import fingerprint
+from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
 from scipy.special import softmax
 
 from gues.black_box import BlackBox
@@ -84,8 +84,8 @@ class SourceModel:
 
     def _network(self, device: str) -> "nn.Module":
         import torch
-        from da_core.devices import pick_device
-        from da_core.encoders import load_backbone
+        from da_core.models.backbones import load_backbone
+        from da_core.models.devices import pick_device
 
         from gues.networks import Classifier, restore
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from da_core import InputError
-from da_core.models import StoredModel, read_details, unpacking
+from da_core.storage.model_folder import StoredModel, read_details, unpacking
 
 from gues.black_box import BlackBox
 from gues.calling import PLAIN, Calling

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from da_core import DEFAULTS, InputError, Options
 from da_core.data import Array
-from da_core.models import prefixed, under
 from da_core.report import Verdict
+from da_core.storage.model_folder import prefixed, under
 
 from gues.answerers import Answerer
 from gues.black_box import BlackBox

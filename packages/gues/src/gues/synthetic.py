@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from da_core.data import Array
-from da_core.tables import write_csv
+from da_core.data.tables import write_csv
 from PIL import Image, ImageDraw, ImageFilter
 
 SIDE = 224

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 from da_core import AnyPath, InputError, Options, Scores
-from da_core.classification import Predictions
+from da_core.console import progress
 from da_core.data import Unlabelled
-from da_core.frozen import with_encoder
-from da_core.grades import gradable
-from da_core.images import IMAGE_SUFFIXES
-from da_core.labels import labelled_files, plain_files
-from da_core.models import vacant_for_model
-from da_core.outputs import vacant_for_table
-from da_core.progress import progress
-from da_core.samples import require_classes
+from da_core.data.grades import gradable
+from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.labels import labelled_files, plain_files
+from da_core.data.samples import require_classes
+from da_core.evaluation.classification import Predictions
+from da_core.models.encoder import with_encoder
+from da_core.storage.model_folder import vacant_for_model
+from da_core.storage.outputs import vacant_for_table
 
 from gues.batches import batches
 from gues.black_box import RETINOPATHY

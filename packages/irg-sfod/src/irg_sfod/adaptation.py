@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from da_core.progress import progress
+from da_core.console import progress
 from da_core.report import Report, Section
 from da_core.training import Trainer
 

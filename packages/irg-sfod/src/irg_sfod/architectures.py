@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from da_core import InputError
-from da_core.encoders import load_backbone
+from da_core.models.backbones import load_backbone
 from detectron2.config import CfgNode, get_cfg
 
 from irg_sfod.boxes import LabelledImages, areas

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from da_core import DEFAULTS, AnyPath, InputError, Options, Report, Scores
 from da_core.errors import existing
-from da_core.outputs import vacant
 from da_core.report import read_report
+from da_core.storage.outputs import vacant
 
 from irg_sfod.worker import call
 
@@ -181,8 +181,8 @@ def _parts(model: AnyPath, weights: Path | None, classes: Path | None) -> list[A
 
 
 def _for_model(out: AnyPath, options: Options) -> Path:
-    from da_core.models import vacant_for_model
     from da_core.settings import resolve
+    from da_core.storage.model_folder import vacant_for_model
 
     from irg_sfod.recipes import RECIPES
 

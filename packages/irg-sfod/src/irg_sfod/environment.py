@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from da_core import InputError
-from da_core.cache import fingerprint
+from da_core.storage.cache import fingerprint
 from filelock import FileLock
 from platformdirs import user_cache_path
 

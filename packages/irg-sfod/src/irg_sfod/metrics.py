@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
-from da_core.scores import Scores
+from da_core.evaluation.scores import Scores
 
 from irg_sfod.boxes import Detections, LabelledImages, Objects, overlaps
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from da_core.images import open_image
+from da_core.data.images import open_image
 from da_core.plots import literal, panels
 from matplotlib import colormaps
 from matplotlib.figure import Figure

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from da_core import InputError, tables
-from da_core.data import Unlabelled
+from da_core import InputError
+from da_core.data import Unlabelled, tables
 from da_core.errors import reading
-from da_core.outputs import staged
+from da_core.storage.outputs import staged
 
 from irg_sfod.boxes import Detections
 from irg_sfod.readers.splits import in_other_splits

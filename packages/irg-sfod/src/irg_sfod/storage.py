@@ -8,9 +8,9 @@ import torch
 import yaml
 from da_core import InputError
 from da_core.errors import reading
-from da_core.models import StoredModel, prefixed, under
-from da_core.outputs import staged
 from da_core.report import Report
+from da_core.storage.model_folder import StoredModel, prefixed, under
+from da_core.storage.outputs import staged
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
 

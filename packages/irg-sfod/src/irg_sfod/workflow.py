@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 from da_core import InputError, Options
-from da_core.devices import pick_device
-from da_core.images import require_readable
-from da_core.models import prefixed
-from da_core.progress import progress
-from da_core.samples import in_content_order
+from da_core.console import progress
+from da_core.data.images import require_readable
+from da_core.data.samples import in_content_order
+from da_core.models.devices import pick_device
 from da_core.settings import resolve
+from da_core.storage.model_folder import prefixed
 from da_core.training import Trainer
 
 from irg_sfod import predictions, storage

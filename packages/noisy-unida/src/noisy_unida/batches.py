@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from da_core.images import open_image
-from da_core.samples import Samples
+from da_core.data.images import open_image
+from da_core.data.samples import Samples
 from PIL import Image
 from torch import Tensor
 
@@ -15,7 +15,7 @@ def load_batch(samples: Samples, rows: Tensor, size: int, *, augment: bool = Fal
     """Embedding rows as they are. Images are squeezed to 8/7 of `size` and cropped: at random, or in the centre."""
     if not isinstance(samples, list):
         return torch.from_numpy(np.asarray(samples[rows.numpy()], np.float32))
-    from da_core.encoders import crops
+    from da_core.models.backbones import crops
 
     side = size * 8 // 7
 

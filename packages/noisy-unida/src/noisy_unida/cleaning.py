@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import neighbour_graph, one_hot, propagate, unit
+from da_core.models.linalg import neighbour_graph, one_hot, propagate, unit
 from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 

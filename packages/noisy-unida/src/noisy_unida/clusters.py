@@ -2,7 +2,7 @@
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import class_means, nearest, one_hot, unit
+from da_core.models.linalg import class_means, nearest, one_hot, unit
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from scipy.special import gammaln

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from da_core.data import Array
-from da_core.samples import Samples
+from da_core.data.samples import Samples
 from da_core.training import Trainer
 from torch import Tensor, nn
 

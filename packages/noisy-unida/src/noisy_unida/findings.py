@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from da_core.data import Array, Labelled
-from da_core.linalg import unit
-from da_core.tables import write_csv
+from da_core.data.tables import write_csv
+from da_core.models.linalg import unit
 
 from noisy_unida.cleaning import Cleaned
 from noisy_unida.clusters import similar_groups

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from da_core import Options
+from da_core.console import notes
 from da_core.data import Array, Labelled, Unlabelled
-from da_core.linalg import one_hot
-from da_core.notes import notes
+from da_core.data.samples import Samples, embedded, require_classes, require_like_lengths
+from da_core.models.linalg import one_hot
 from da_core.report import Curves
-from da_core.samples import Samples, embedded, require_classes, require_like_lengths
 
 from noisy_unida.cleaning import Cleaned, clean
 from noisy_unida.matching import Match, match, source_prototypes

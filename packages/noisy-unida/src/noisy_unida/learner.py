@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from da_core import Options
+from da_core.console import progress
 from da_core.data import Array
-from da_core.devices import pick_device
-from da_core.frozen import Encoder
-from da_core.images import require_readable
-from da_core.progress import progress
+from da_core.data.images import require_readable
+from da_core.data.samples import Samples
+from da_core.models.devices import pick_device
+from da_core.models.encoder import Encoder
 from da_core.report import Curves
-from da_core.samples import Samples
 from da_core.training import Trainer
 
 from noisy_unida.batches import load_batch

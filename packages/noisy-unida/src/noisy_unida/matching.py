@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import (
+from da_core.data.chunks import sample_rows
+from da_core.models.linalg import (
     GRAPH_BLOCK,
     class_means,
     linked,
@@ -15,7 +16,6 @@ from da_core.linalg import (
     shrunk_covariance,
     unit,
 )
-from da_core.rows import sample_rows
 
 from noisy_unida.prototypes import VOTERS, Prototypes
 from noisy_unida.recipes import Matching

@@ -2,8 +2,8 @@
 
 import numpy as np
 from da_core import Scores
-from da_core.classification import Predictions, recalls, true_names
 from da_core.data import Array, Labelled
+from da_core.evaluation.classification import Predictions, recalls, true_names
 
 UNKNOWN = "unknown"
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from da_core import AnyPath, InputError
-from da_core.classification import Predictions
 from da_core.data import Array, Unlabelled
-from da_core.frozen import Encoder
-from da_core.models import StoredModel, prefixed, under, unpacking
-from da_core.samples import Samples, embedded, require_width
+from da_core.data.samples import Samples, embedded, require_width
+from da_core.evaluation.classification import Predictions
+from da_core.models.encoder import Encoder
+from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
 
 from noisy_unida.metrics import UNKNOWN
 from noisy_unida.prototypes import Prototypes

@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from da_core.devices import autocast
-from da_core.frozen import Encoder
+from da_core.models.devices import autocast
+from da_core.models.encoder import Encoder
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
@@ -55,7 +55,7 @@ class PixelFeatures(nn.Module):
     """Takes N × H × W × 3 pixels from 0 to 255."""
 
     def __init__(self, encoder: Encoder, *, pretrained: bool) -> None:
-        from da_core.encoders import load_backbone
+        from da_core.models.backbones import load_backbone
 
         super().__init__()
         self.backbone = load_backbone(encoder.name, encoder.size, pretrained=pretrained)
@@ -64,7 +64,7 @@ class PixelFeatures(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def fixed(self, pixels: Tensor) -> Tensor:
-        from da_core.encoders import normalised
+        from da_core.models.backbones import normalised
 
         return normalised(self.backbone, pixels)
 

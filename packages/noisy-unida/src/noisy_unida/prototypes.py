@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import nearest, unit
-from da_core.rows import chunks
+from da_core.data.chunks import chunks
+from da_core.models.linalg import nearest, unit
 
 from noisy_unida.space import project
 

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from da_core.frozen import Encoder
+from da_core.models.encoder import Encoder
 from da_core.settings import Settings
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 

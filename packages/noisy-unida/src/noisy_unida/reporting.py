@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from da_core.data import Array, Labelled, Unlabelled
-from da_core.images import square_image
+from da_core.data.images import square_image
+from da_core.data.samples import Samples
 from da_core.plots import ADAPTED, SOURCE, TARGET, literal, panels
 from da_core.report import Report, Section
-from da_core.samples import Samples
 from matplotlib.figure import Figure
 
 from noisy_unida.findings import suspect_rows

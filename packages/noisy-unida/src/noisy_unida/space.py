@@ -2,8 +2,8 @@
 
 import numpy as np
 from da_core.data import Array
-from da_core.linalg import principal_directions
-from da_core.rows import chunks, sample_rows, spread
+from da_core.data.chunks import chunks, sample_rows, spread
+from da_core.models.linalg import principal_directions
 
 DIRECTIONS, SAMPLE_ROWS = 256, 4096
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from da_core import AnyPath, Options, Report, Scores
+from da_core.console import notes
 from da_core.data import Array, Labelled
-from da_core.frozen import with_encoder
-from da_core.models import vacant_for_model
-from da_core.notes import notes
-from da_core.outputs import vacant_for_table
-from da_core.samples import Samples, in_content_order, read_labelled, read_unlabelled
+from da_core.data.samples import Samples, in_content_order, read_labelled, read_unlabelled
+from da_core.models.encoder import with_encoder
 from da_core.settings import resolve
+from da_core.storage.model_folder import vacant_for_model
+from da_core.storage.outputs import vacant_for_table
 
 from noisy_unida.findings import unknown_groups, write_label_findings, write_unknown
 from noisy_unida.fitting import fit

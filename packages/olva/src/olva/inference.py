@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from da_core.console import notes
 from da_core.data import Array
-from da_core.notes import notes
 from scipy import ndimage
 from torch import Tensor
 

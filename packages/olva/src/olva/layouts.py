@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from da_core import AnyPath, InputError
-from da_core.cache import file_digest
+from da_core.console import notes
 from da_core.data import Labelled, Unlabelled
-from da_core.folders import find_files, unlabelled_files
-from da_core.notes import notes
+from da_core.data.folders import find_files, unlabelled_files
+from da_core.storage.cache import file_digest
 
 from olva.nifti import SUFFIXES
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from da_core import AnyPath, Report
-from da_core.models import StoredModel, prefixed, under, unpacking
+from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
 
 from olva.geometry import Grid
 from olva.networks import Segmenter, build

@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 import torch
-from da_core.cache import cache_dir
+from da_core.storage.cache import cache_dir
 from torch import Tensor
 
 

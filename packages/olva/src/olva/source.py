@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from da_core.console import progress
 from da_core.data import Array
-from da_core.progress import progress
 
 from olva.geometry import Axes, Grid, Window, bounds, choose_frame, choose_grid
 from olva.inference import islands

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import torch
 from da_core import AnyPath, InputError, Options, Report, Scores
-from da_core.devices import pick_device
-from da_core.folders import find_files
-from da_core.models import vacant_for_model
-from da_core.outputs import staged, vacant, vacant_for_table
-from da_core.progress import progress
+from da_core.console import progress
+from da_core.data.folders import find_files
+from da_core.data.tables import write_csv
+from da_core.models.devices import pick_device
 from da_core.settings import resolve
-from da_core.tables import write_csv
+from da_core.storage.model_folder import vacant_for_model
+from da_core.storage.outputs import staged, vacant, vacant_for_table
 from da_core.training import Trainer
 
 from olva.algorithm import align, retrain, supervise

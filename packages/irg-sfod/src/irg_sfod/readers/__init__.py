@@ -4,10 +4,10 @@ from pathlib import Path
 
 from da_core import InputError
 from da_core.data import Unlabelled
+from da_core.data.folders import find_files
+from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.labels import plain_files
 from da_core.errors import existing
-from da_core.folders import find_files
-from da_core.images import IMAGE_SUFFIXES
-from da_core.labels import plain_files
 
 from irg_sfod.boxes import LabelledImages
 from irg_sfod.readers import coco, voc, yolo

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled
+from da_core.data.folders import files_by_ending, path_key, unlabelled_files
+from da_core.data.images import IMAGE_SUFFIXES, require_one_scale, undecoded
+from da_core.data.tables import as_text
 from da_core.errors import reading
-from da_core.folders import files_by_ending, path_key, unlabelled_files
-from da_core.images import IMAGE_SUFFIXES, require_one_scale, undecoded
-from da_core.tables import as_text
 from PIL import ExifTags
 
 from irg_sfod.boxes import LabelledImages, Objects, areas, check_spelling

@@ -4,8 +4,8 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 from da_core import InputError
+from da_core.data.folders import find_files, path_key
 from da_core.errors import reading
-from da_core.folders import find_files, path_key
 
 from irg_sfod.boxes import LabelledImages
 from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of, plain_name

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import yaml
 from da_core import InputError
+from da_core.data.folders import find_files
+from da_core.data.images import IMAGE_SUFFIXES
 from da_core.errors import reading
-from da_core.folders import find_files
-from da_core.images import IMAGE_SUFFIXES
 
 from irg_sfod.boxes import LabelledImages
 from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, images_below, lines_of, plain_name, upright_size

@@ -36,8 +36,8 @@ def vacant(path: AnyPath, overwrite: bool, *inputs: AnyPath, option: str = "--ou
 
 
 def vacant_for_table(path: AnyPath, overwrite: bool, *inputs: AnyPath, option: str = "--out") -> Path:
-    if Path(path).suffix.lower() not in ("", ".csv", ".txt"):
-        raise InputError(f"{path}: the output is a CSV file. End its name in .csv.")
+    if Path(path).suffix.lower() not in ("", ".csv", ".txt", ".xlsx"):
+        raise InputError(f"{path}: the output is a table. End its name in .csv or .xlsx.")
     return vacant(path, overwrite, *inputs, option=option)
 
 

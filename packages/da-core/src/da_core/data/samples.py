@@ -1,39 +1,55 @@
 """What classifiers read: images or embeddings, in whichever form the user has them."""
 
 import glob
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from da_core import tables
-from da_core.cache import file_digest
-from da_core.data import Array, Labelled, Unlabelled
-from da_core.embeddings import ARRAY_SUFFIXES, read_embeddings, read_labelled_embeddings
+from da_core.console import notes
+from da_core.data import Array, Labelled, Unlabelled, columns
+from da_core.data.embeddings import ARRAY_SUFFIXES, read_embeddings, read_labelled_embeddings
+from da_core.data.images import IMAGE_SUFFIXES, require_one_scale
+from da_core.data.labels import is_table, labelled_files, plain_files
+from da_core.data.slides import is_slide
+from da_core.data.tables import DELIMITERS, Table, class_name, is_number
 from da_core.errors import InputError
-from da_core.frozen import Encoder
-from da_core.images import IMAGE_SUFFIXES
-from da_core.labels import labelled_files, plain_files
 from da_core.method import AnyPath
-from da_core.notes import notes
+from da_core.models.encoder import Encoder
+from da_core.storage.cache import file_digest
 
 # Files that are samples themselves, or the rows of one embedding file.
 type Samples = list[Path] | Array
 
 
-def read_unlabelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Unlabelled[Samples]:
-    path = Path(path)
-    return read_embeddings(path) if _holds_embeddings(path) else plain_files(path, suffixes)
+def read_unlabelled(path: AnyPath) -> Unlabelled[Samples]:
+    if _holds_embeddings(given := _opened(path)):
+        return read_embeddings(given)
+    require_one_scale((data := plain_files(given)).items)
+    return data
 
 
-def read_labelled(path: AnyPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Labelled[Samples, Array]:
-    path = Path(path)
+def read_labelled(path: AnyPath, splits: Sequence[str] = ()) -> Labelled[Samples, Array]:
+    """Of data with splits, the first of `splits` that it has."""
     data: Labelled[Samples, Array]
-    data = read_labelled_embeddings(path) if _holds_embeddings(path) else labelled_files(path, suffixes)
+    if _holds_embeddings(given := _opened(path)):
+        data = read_labelled_embeddings(given, splits)
+    else:
+        data = files = labelled_files(given, splits)
+        require_one_scale(files.inputs.items)
     shown = ", ".join(data.classes[:8]) + (", …" if len(data.classes) > 8 else "")
     notes.info("%s: %d samples in %d classes (%s)", path, len(data), len(data.classes), shown)
     return data
+
+
+def holds_slides(data: Unlabelled[Samples]) -> bool:
+    return isinstance(data.items, list) and is_slide(data.items[0])
+
+
+def images_of(data: Unlabelled[Samples]) -> list[Path]:
+    if holds_slides(data) or not isinstance(data.items, list):
+        raise InputError(f"{data.origin}: holds {'slides' if holds_slides(data) else 'embeddings'}. Give images.")
+    return data.items
 
 
 def in_content_order[S: (list[Path], Samples)](data: Unlabelled[S]) -> Unlabelled[S]:
@@ -52,7 +68,7 @@ def embedded(data: Unlabelled[Samples], encoder: Encoder | None, device: str, co
         raise InputError(
             f"{data.origin}: holds images, but the source was embeddings. Give embeddings of that encoder."
         )
-    return encoder.embed(data.items, device)
+    return encoder.embed(images_of(data), device)
 
 
 def in_column_order(x: Array, names: Sequence[str], wanted: Sequence[str], origin: object) -> Array:
@@ -85,14 +101,21 @@ def require_classes(data: Labelled[Samples, Array]) -> None:
         raise InputError(f"{data.inputs.origin}: nearly every sample has a label of its own. Give classes as labels.")
 
 
-def _holds_embeddings(path: Path) -> bool:
+def _opened(path: AnyPath) -> Path | Table:
+    return Table(Path(path)) if is_table(Path(path)) else Path(path)
+
+
+def _holds_embeddings(given: Path | Table) -> bool:
     """A CSV file may be embeddings or a list of files with a few columns about each."""
-    if path.is_dir() or path.suffix.lower() not in (".csv", ".tsv"):
-        return not path.is_dir() and path.suffix.lower() in ARRAY_SUFFIXES
-    tops = (itertools.islice(tables.text_rows(path, delimiter), 30) for delimiter in tables.DELIMITERS)
-    rows = [row for top in tops for row in top]
-    numbers = max((sum(map(tables.is_number, row)) for row in rows), default=0)
-    names_files = any(tables.heading(cell) in set(tables.ID_COLUMNS) - {"id"} for row in rows for cell in row)
+    if not isinstance(given, Table):
+        return not given.is_dir() and given.suffix.lower() in ARRAY_SUFFIXES
+    if (path := given.path).suffix.lower() not in (".csv", ".tsv"):
+        return False
+    rows = [row for delimiter in DELIMITERS for row in given.top(delimiter)]
+    if any(map(columns.are_predictions, rows)):
+        return False
+    numbers = max((sum(map(is_number, row)) for row in rows), default=0)
+    names_files = any(columns.heading(cell) in set(columns.ID) - {"id", "ids"} for row in rows for cell in row)
     if numbers > 15 or names_files or not (numbers > 3 or any(map(_has_fractions, rows))):
         return numbers > 15
     # Files may be named by numbers: `100,2,54` could be the image 100.png.
@@ -102,4 +125,4 @@ def _holds_embeddings(path: Path) -> bool:
 
 
 def _has_fractions(row: list[str]) -> bool:
-    return sum(tables.is_number(cell) and not tables.class_name(cell).isdecimal() for cell in row) > 1
+    return sum(is_number(cell) and not class_name(cell).isdecimal() for cell in row) > 1

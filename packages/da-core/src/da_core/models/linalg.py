@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from da_core.data import Array
-from da_core.rows import chunks
+from da_core.data.chunks import chunks
 
 GRAPH_BLOCK = 8192
 

@@ -1,10 +1,13 @@
 """Working through arrays that may be larger than memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from typing import IO
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from da_core.data import Array
 
@@ -29,6 +32,15 @@ def in_shares[T](work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
     shares = [islice(chunks(x), first, None, workers) for first in range(workers)]
     with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
         return list(pool.map(work, shares))
+
+
+def on_disk(file: IO[bytes], dtype: DTypeLike, shape: tuple[int, ...]) -> Array:
+    """An array mapped onto the rest of a file. Its room is written first: a full disk would otherwise end in a crash."""
+    start, size = file.tell(), math.prod(shape) * np.dtype(dtype).itemsize
+    for done in range(0, size, CHUNK_VALUES):
+        file.write(bytes(min(CHUNK_VALUES, size - done)))
+    file.flush()
+    return np.memmap(file, dtype, "r+", start, shape)
 
 
 def sample_rows(x: Array, most: int, random: np.random.Generator) -> Array:

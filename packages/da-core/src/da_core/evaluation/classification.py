@@ -1,16 +1,16 @@
 """Class predictions: their file, and their scores. Classes match by name, never by position."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from da_core.data import Array, Labelled
+from da_core.data.tables import write_csv, write_table
 from da_core.errors import InputError
-from da_core.outputs import staged
-from da_core.scores import Scores
-from da_core.tables import write_csv
+from da_core.evaluation.scores import Scores
+from da_core.storage.outputs import staged
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,15 @@ class Predictions:
 
     def write(self, out: Path) -> None:
         with staged(out) as file:
-            self.append(file)
+            write_table(file, *self._table())
 
     def append(self, file: Path) -> None:
+        write_csv(file, *self._table(), append=True)
+
+    def _table(self) -> tuple[list[str], Iterator[list[object]]]:
         header = ["id", "label", *(f"score_{name}" for name in self.classes)]
         samples = zip(self.ids, self.labels.tolist(), self.scores, strict=True)
-        rows = ([name, label, *scores.astype(float).round(6).tolist()] for name, label, scores in samples)
-        write_csv(file, header, rows, append=True)
+        return header, ([name, label, *scores.astype(float).round(6).tolist()] for name, label, scores in samples)
 
 
 def true_names(truth: Labelled[object, Array], classes: Sequence[str]) -> Array:

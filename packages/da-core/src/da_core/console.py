@@ -1,10 +1,18 @@
-"""Progress bars, on standard error and only at a terminal."""
+"""What we tell the user along the way: notes and progress bars, on standard error."""
 
+import logging
 import sys
 from collections.abc import Iterable
 
 from rich.console import Console
 from rich.progress import track
+
+notes = logging.getLogger("da_core")
+
+
+def note_left_out(origin: object, count: int, reason: str, thing: str = "sample") -> None:
+    if count:
+        notes.warning("%s: left out %d %s %s", origin, count, thing + "s" * (count > 1), reason)
 
 
 def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:

@@ -2,22 +2,25 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from da_core.console import note_left_out
 from da_core.data import Unlabelled
 from da_core.errors import InputError, existing
-from da_core.notes import notes
 
-UNDECODABLE = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".svs", ".ndpi")
+# For each kind of data, by one of its suffixes: the formats of that kind which we cannot decode.
+UNDECODABLE = {
+    ".jpg": (".heic", ".heif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".svs", ".ndpi", ".czi"),
+    ".nii": (".mha", ".mhd", ".nrrd", ".mgz", ".hdr", ".dcm"),
+}
 
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """`walk_files`, sorted. Where photographs are wanted, those that we cannot decode are counted to the user."""
-    files = sorted(walk_files(root, suffixes + UNDECODABLE * (".jpg" in suffixes)))
+    """`walk_files`, sorted. Files of the same kind that we cannot decode are counted to the user."""
+    files = sorted(walk_files(root, sum((UNDECODABLE.get(suffix, ()) for suffix in suffixes), suffixes)))
     if foreign := [file for file in files if not file.name.lower().endswith(suffixes)]:
-        note = "%s: %d files such as %s are left out, since that format cannot be read. Convert them to PNG or JPEG."
-        notes.warning(note, root, len(foreign), foreign[0].name)
+        note_left_out(root, len(foreign), f"such as {foreign[0].name}, since that format cannot be read", "file")
     return [file for file in files if file.name.lower().endswith(suffixes)]
 
 
@@ -29,19 +32,21 @@ def walk_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if _visible(name) and name.lower().endswith(suffixes))
 
 
-def unlabelled_files(root: Path, suffixes: tuple[str, ...]) -> Unlabelled[list[Path]]:
-    """One file, or all below a folder. An id is the path below `root`."""
+def unlabelled_files(
+    root: Path, suffixes: tuple[str, ...], find: Callable[[Path], list[Path]] | None = None
+) -> Unlabelled[list[Path]]:
+    """One file, or all below a folder, or those that `find` takes there. An id is the path below `root`."""
     if existing(root).is_file() and root.name.lower().endswith(suffixes):
         return Unlabelled(root, [root.name], [root])
-    if not (files := find_files(root, suffixes) if root.is_dir() else []):
+    if not (files := root.is_dir() and (find(root) if find else find_files(root, suffixes))):
         raise InputError(f"{root}: holds no file that ends in {', '.join(suffixes)}. Check the path.")
     return Unlabelled(root, [file.relative_to(root).as_posix() for file in files], files)
 
 
-def files_by_ending(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[Path]]:
-    """The files below `root`, under the `path_key` of each ending of their path, with and without the suffix."""
+def files_by_ending(root: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
+    """Files below `root`, under the `path_key` of each ending of their path, with and without the suffix."""
     index: dict[str, list[Path]] = {}
-    for file in find_files(root, suffixes):
+    for file in files:
         for spelling in (file, file.with_suffix("")):
             parts = spelling.relative_to(root).parts
             for start in range(len(parts)):
@@ -52,6 +57,13 @@ def files_by_ending(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[Pat
 def path_key(name: str) -> str:
     """Equal for the ways in which people and systems spell one relative path."""
     return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
+
+
+def relocated(stored: Path, model: Path) -> Path:
+    """Where a file that a model folder refers to lies now, if the two have moved together."""
+    endings = [Path(*stored.parts[start:]) for start in range(1, len(stored.parts))]
+    near = (folder / ending for ending in endings for folder in model.resolve().parents[:3])
+    return next(filter(Path.exists, (stored, *near)), stored)
 
 
 def _visible(name: str) -> bool:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from da_core import tables
-from da_core.data import Array, Labelled, with_classes
+from da_core.console import note_left_out
+from da_core.data import Array, Labelled, tables, with_classes
+from da_core.data.columns import heading
 from da_core.errors import InputError
 
 # The international scale of diabetic retinopathy, whose words other scales share.
@@ -28,7 +29,7 @@ def in_grade_order(classes: Sequence[str]) -> list[str] | None:
     >>> in_grade_order(["Mild", "No_DR", "Proliferate_DR"])
     ['No_DR', 'Mild', 'Proliferate_DR']
     """
-    stems = {re.sub(r"\d+", "", tables.heading(name)) for name in classes}
+    stems = {re.sub(r"\d+", "", heading(name)) for name in classes}
     # Words go before prefixes: some exports number the classes in alphabetical order.
     rules: list[Callable[[str], float | None]] = [_value, severity, _prefix, *([_numeral] if len(stems) == 1 else [])]
     for rule in rules:
@@ -50,16 +51,12 @@ def gradable(data: Labelled[list[Path], Array], codes: Collection[str] = ()) -> 
     The general reader keeps these, since to a model of image quality `ungradable` is a class like any other.
     """
     names = np.array(data.classes)[data.labels]
-    dropped = [name for name in data.classes if name in codes or re.fullmatch(_UNGRADABLE, _squeezed(name))]
+    dropped = [name for name in data.classes if name in codes or re.fullmatch(_UNGRADABLE, heading(name))]
     rows = np.flatnonzero(~np.isin(names, dropped)).tolist()
     if not rows:
         raise InputError(f"{data.inputs.origin}: every image is marked ungradable. Give images with grades.")
-    tables.note_left_out(data.inputs.origin, len(data) - len(rows), f"labelled {' or '.join(dropped)}")
+    note_left_out(data.inputs.origin, len(data) - len(rows), f"labelled {' or '.join(dropped)}")
     return with_classes(data.inputs.at(rows, [data.inputs.items[row] for row in rows]), names[rows].tolist())
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _value(name: str) -> float | None:

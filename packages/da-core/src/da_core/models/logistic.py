@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from da_core.data import Array
-from da_core.rows import spread
+from da_core.data.chunks import spread
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from safetensors.numpy import load_file, save
 from da_core.data import Array
 from da_core.errors import InputError, reading
 from da_core.method import AnyPath
-from da_core.outputs import staged, vacant
 from da_core.report import Report
+from da_core.storage.outputs import staged, vacant
 
 FORMAT_VERSION = 1
 

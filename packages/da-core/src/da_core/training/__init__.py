@@ -3,7 +3,9 @@
 import math
 import os
 import time
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -11,13 +13,13 @@ from typing import Any, Protocol, Self
 
 import torch
 
-from da_core.cache import cache_dir, fingerprint
-from da_core.devices import pick_device
+from da_core.console import progress
 from da_core.errors import InputError
 from da_core.method import Options
-from da_core.outputs import staged
-from da_core.progress import progress
+from da_core.models.devices import pick_device
 from da_core.report import Curves
+from da_core.storage.cache import cache_dir, fingerprint
+from da_core.storage.outputs import staged
 
 Step = Callable[[int], Mapping[str, torch.Tensor | float]]
 CURVE_POINTS = 100
@@ -76,8 +78,7 @@ class Trainer:
         file = folder / f"{fingerprint(self.identity, str(self.device), stage, steps)}.pt"
         generators = _Generators(self.device)
         first, saved_at, every = 0, time.monotonic(), max(steps // CURVE_POINTS, 1)
-        if file.exists():
-            saved = torch.load(file, map_location="cpu", weights_only=True)
+        if saved := _checkpoint(file):
             first, self.curves = saved["next"], saved["curves"]
             for part, values in zip([*state, generators], saved["state"], strict=True):
                 part.load_state_dict(values)
@@ -102,6 +103,13 @@ class Trainer:
             if not math.isfinite(number):
                 raise DivergedError(f"{stage}: {name} is {number} at step {index}. Lower the learning rate.")
             self.curves.setdefault(f"{stage}/{name}", []).append((index, number))
+
+
+def _checkpoint(file: Path) -> Any:
+    """None if there is none, or a crash has damaged it. torch itself does not compare a file with its checksums."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return None if archive.testzip() else torch.load(file, map_location="cpu", weights_only=True)
+    return None
 
 
 @dataclass

@@ -1,11 +1,11 @@
 """Embedding files: one row a sample, and perhaps columns for its id, label and group. None of them can run code."""
 
 import importlib.util
-import itertools
+import io
 import pickle
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from da_core import tables
-from da_core.data import Array, Labelled, Unlabelled, with_classes
+from da_core.console import note_left_out
+from da_core.data import Array, Labelled, Unlabelled, columns, tables, with_classes
+from da_core.data.chunks import chunks
+from da_core.data.splits import chosen, split_of
 from da_core.errors import InputError, NoLabelsError, reading
-from da_core.rows import chunks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,22 +30,23 @@ HEADINGS = "(headings)"
 Fields = Mapping[str, Callable[[], Any]]
 
 
-def read_embeddings(path: Path) -> Unlabelled[Array]:
+def read_embeddings(given: Path | tables.Table) -> Unlabelled[Array]:
     """Rows × columns, all finite. A `.npy` file is memory-mapped. Without an `id` field, ids count rows from 0."""
-    with _fields(path) as fields:
+    with _fields(given) as (path, fields):
         return _inputs(path, fields)
 
 
-def read_labelled_embeddings(path: Path) -> Labelled[Array, Array]:
+def read_labelled_embeddings(given: Path | tables.Table, splits: Sequence[str] = ()) -> Labelled[Array, Array]:
     """Rows with an empty label are ungraded, and left out."""
-    with _fields(path) as fields:
+    with _fields(given) as (path, fields):
         inputs, names = _inputs(path, fields), list(fields)
-        labels = _text(path, fields, tables.label_column(names, path), len(inputs))
-    if labels is None or not (rows := [row for row, label in enumerate(labels) if label not in tables.MISSING]):
+        labels = _text(path, fields, columns.label_column(names, path), len(inputs))
+        parts = _text(path, fields, columns.column(names, columns.SPLIT), len(inputs))
+    if labels is None or not (rows := [row for row, label in enumerate(labels) if not tables.is_missing(label)]):
         raise NoLabelsError(f"{path}: has no labels. Add them as `y` or `label`, in any format but .npy.")
-    if len(rows) < len(inputs):
-        tables.note_left_out(path, len(inputs) - len(rows), "with no label")
-        inputs = inputs.at(rows, inputs.items[rows])
+    note_left_out(path, len(inputs) - len(rows), "with no label")
+    rows = [rows[kept] for kept in chosen([split_of(parts[row]) for row in rows], splits, path)] if parts else rows
+    inputs = inputs.at(rows, inputs.items[rows]) if len(rows) < len(inputs) else inputs
     return with_classes(inputs, [tables.class_name(labels[row]) for row in rows])
 
 
@@ -65,7 +67,7 @@ def checked(matrix: Any, origin: object) -> Array:
 
 def matrix_name(names: list[str], path: Path) -> str:
     """Which of a file's fields holds the embeddings."""
-    if (position := 0 if len(names) == 1 else tables.column(names, MATRIX_NAMES)) is None:
+    if (position := 0 if len(names) == 1 and names != ["coords"] else columns.column(names, MATRIX_NAMES)) is None:
         raise InputError(f"{path}: holds {', '.join(names) or 'nothing'}. Call the embeddings `x`.")
     return names[position]
 
@@ -74,10 +76,10 @@ def _inputs(path: Path, fields: Fields) -> Unlabelled[Array]:
     names = list(fields)
     x = np.asanyarray(fields[matrix_name(names, path)]())
     x = checked(x[0] if x.ndim == 3 and len(x) == 1 else x, path)  # slide tools keep a batch axis
-    ids = _text(path, fields, tables.column(names, ("id", "ids", *tables.ID_COLUMNS)), len(x))
-    columns = fields[HEADINGS]() if HEADINGS in fields else ()
-    groups = _text(path, fields, tables.column(names, tables.GROUP_COLUMNS), len(x))
-    return Unlabelled(path, ids or [str(row) for row in range(len(x))], x, groups and tables.owners(groups), columns)
+    ids = _text(path, fields, columns.column(names, ("id", *columns.ID)), len(x))
+    headings = fields[HEADINGS]() if HEADINGS in fields else ()
+    groups = _text(path, fields, columns.column(names, columns.GROUP), len(x))
+    return Unlabelled(path, ids or [str(row) for row in range(len(x))], x, groups and columns.owners(groups), headings)
 
 
 def _text(path: Path, fields: Fields, position: int | None, rows: int) -> list[str] | None:
@@ -91,7 +93,14 @@ def _text(path: Path, fields: Fields, position: int | None, rows: int) -> list[s
 
 
 @contextmanager
-def _fields(path: Path) -> Iterator[Fields]:
+def _fields(given: Path | tables.Table) -> Iterator[tuple[Path, Fields]]:
+    table = given if isinstance(given, tables.Table) else tables.Table(given)
+    with _opened(table.path, table) as fields:
+        yield table.path, fields
+
+
+@contextmanager
+def _opened(path: Path, table: tables.Table) -> Iterator[Fields]:
     suffix = path.suffix.lower()
     for needed, module in ((".h5", "h5py"), (".hdf5", "h5py"), (".parquet", "pyarrow")):
         if suffix == needed and not importlib.util.find_spec(module):
@@ -123,7 +132,7 @@ def _fields(path: Path) -> Iterator[Fields]:
                     path, frame.reset_index(names=frame.index.name or "id") if _index_is_id(frame) else frame
                 )
             case _:
-                yield _frame_fields(path, _read_csv(path))
+                yield _frame_fields(path, _read_csv(table))
 
 
 def _index_is_id(frame: "pd.DataFrame") -> bool:
@@ -159,23 +168,23 @@ def _torch_fields(path: Path) -> Fields:
     return _lazy(named, read)
 
 
-def _read_csv(path: Path) -> "pd.DataFrame":
+def _read_csv(table: tables.Table) -> "pd.DataFrame":
     import pandas as pd
 
     # Semicolons and tabs go first, since numbers beside them may hold commas.
     marks = (";", "\t", "|", ",")
-    tops = {mark: list(itertools.islice(tables.text_rows(path, mark), 30)) for mark in marks}
+    path, tops = table.path, {mark: table.top(mark) for mark in marks}
     delimiter = next((mark for mark in marks if any(_has_numbers(row) and len(row) > 1 for row in tops[mark])), ",")
     top = tops[delimiter]
     filled = [sum(map(bool, row)) for row in top]
     start = next(index for index, count in enumerate(filled) if count > max(filled) / 2)  # below any title
     header = top[start]
     has_header = _is_header(header)
-    if has_header and header[0] == "" and tables.column(header, tables.ID_COLUMNS) is None:
+    if has_header and header[0] == "" and columns.column(header, columns.ID) is None:
         header[0] = "id"  # pandas and R write the index under an empty heading
     names = header if has_header else [str(index) for index in range(len(header))]
     frame = pd.read_csv(
-        path,
+        io.BytesIO(table.text.encode()),
         sep=delimiter,
         header=None,
         skiprows=start + has_header,
@@ -184,7 +193,6 @@ def _read_csv(path: Path) -> "pd.DataFrame":
         na_values=[""],
         skipinitialspace=True,
         decimal="," if delimiter != "," and any("," in c and tables.is_number(c) for row in top for c in row) else ".",
-        encoding="utf-8-sig",
         low_memory=False,
     )
     if any(map(_is_metadata, names)):  # otherwise an empty row is a sample of NaNs, and ids count it
@@ -206,8 +214,8 @@ def _has_numbers(row: list[str]) -> bool:
 
 
 def _is_metadata(name: str) -> bool:
-    known = (*tables.ID_COLUMNS, *tables.LABEL_COLUMNS, *tables.GROUP_COLUMNS)
-    return tables.heading(name) in known or name.startswith("Unnamed: ")
+    known = (*columns.ID, *columns.LABEL, *columns.GROUP, *columns.SPLIT)
+    return columns.heading(name) in known or name.startswith("Unnamed: ")
 
 
 def _frame_fields(path: Path, frame: "pd.DataFrame") -> Fields:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from da_core.data import Array
-from da_core.scores import Scores
+from da_core.evaluation.scores import Scores
 
 
 def gain_draws(before: Scores, after: Scores, draws: int = 1000, seed: int = 0) -> Array:

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from da_core.cache import cache_dir, file_digest, fingerprint
+from da_core.console import progress
 from da_core.data import Array
+from da_core.data.images import square_image
 from da_core.errors import InputError
-from da_core.images import square_image
 from da_core.method import Options
-from da_core.progress import progress
 from da_core.settings import Settings, merged
+from da_core.storage.cache import cache_dir, file_digest, fingerprint
 
 if TYPE_CHECKING:
     import torch
@@ -53,7 +53,7 @@ class Encoder(Settings):
             )
         if "." in self.name:
             return self
-        from da_core.encoders import tagged
+        from da_core.models.backbones import tagged
 
         return Encoder(name=tagged(self.name), size=self.size)
 
@@ -81,8 +81,8 @@ class Encoder(Settings):
         """The rows of one block of files after another."""
         import torch
 
-        from da_core.devices import autocast, pick_device
-        from da_core.encoders import normalised, one_thread_each
+        from da_core.models.backbones import normalised, one_thread_each
+        from da_core.models.devices import autocast, pick_device
 
         device = pick_device(device_name)
         on_cpu, read = device.type == "cpu", partial(square_image, size=self.size)
@@ -107,8 +107,8 @@ class Encoder(Settings):
 @lru_cache(maxsize=1)
 def _on_cpu(encoder: Encoder) -> "torch.nn.Module":
     """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
-    from da_core.encoders import normalising_in_place
-    from da_core.winograd import with_winograd
+    from da_core.models.backbones import normalising_in_place
+    from da_core.models.winograd import with_winograd
 
     return with_winograd(normalising_in_place(_loaded(encoder)))
 
@@ -116,7 +116,7 @@ def _on_cpu(encoder: Encoder) -> "torch.nn.Module":
 def _loaded(encoder: Encoder) -> "torch.nn.Module":
     import torch
 
-    from da_core.encoders import load_backbone, without_idle_tokens
+    from da_core.models.backbones import load_backbone, without_idle_tokens
 
     return without_idle_tokens(load_backbone(encoder.name, encoder.size)).eval().to(memory_format=torch.channels_last)
 

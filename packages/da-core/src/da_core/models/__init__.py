@@ -1,0 +1,1 @@
+"""Networks and heads: pretrained backbones, the frozen encoder, and models that users bring."""
