@@ -6,17 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from da_core import AnyPath
 from da_core.console import progress
 from da_core.data import Array, Unlabelled
 from da_core.data.chunks import sample_rows
 from da_core.data.embeddings import read_embeddings
-from da_core.data.folders import walk_files
-from da_core.data.images import IMAGE_SUFFIXES
-from da_core.data.samples import Samples, embedded, require_width
+from da_core.data.samples import Samples, embedded, holds_slides, require_width
 from da_core.models.encoder import Encoder
 
-TILE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
 TILE_VALUES = 2**26
 
 
@@ -49,18 +45,6 @@ class Slides:
         return np.stack(means), np.vstack(samples)
 
 
-def suffixes_at(path: AnyPath) -> tuple[str, ...]:
-    """Those of images or of slides. In a folder the commoner kind counts, so that a stray file changes nothing."""
-    if not Path(path).is_dir():
-        return IMAGE_SUFFIXES + TILE_SUFFIXES
-    files = list(walk_files(Path(path), IMAGE_SUFFIXES + TILE_SUFFIXES))
-    return TILE_SUFFIXES if 2 * sum(map(_is_slide, files)) > len(files) else IMAGE_SUFFIXES
-
-
-def holds_slides(data: Unlabelled[Samples]) -> bool:
-    return isinstance(data.items, list) and _is_slide(data.items[0])
-
-
 def holds_images(data: Unlabelled[Samples]) -> bool:
     return isinstance(data.items, list) and not holds_slides(data)
 
@@ -73,7 +57,3 @@ def features(
         return Slides(data.items, width or read_embeddings(data.items[0]).items.shape[1])
     x = embedded(data, encoder, device, columns)
     return require_width(x, width or x.shape[1], data.origin)
-
-
-def _is_slide(file: Path) -> bool:
-    return file.suffix.lower() in TILE_SUFFIXES

@@ -10,14 +10,14 @@ import numpy as np
 from da_core import AnyPath, InputError
 from da_core.data import Array, Unlabelled
 from da_core.data.chunks import chunks
-from da_core.data.samples import Samples
+from da_core.data.samples import Samples, holds_slides
 from da_core.evaluation.classification import Predictions
 from da_core.models.encoder import Encoder
 from da_core.models.logistic import Logistic
 from da_core.report import Report
 from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
 
-from fomo_shift.inputs import Slides, features, holds_slides
+from fomo_shift.inputs import Slides, features
 from fomo_shift.maps import KINDS, Identity, Map, apply, kind_of
 from fomo_shift.own_head import OwnHead, load_head, onnx_head
 from fomo_shift.recipes import Recipe

@@ -70,7 +70,7 @@ def load_head(name: str) -> OwnHead:
 
 def onnx_head(name: str, graph: bytes) -> OwnHead:
     _require_onnx(name)
-    return OwnHead(name, OnnxModel(graph), graph)
+    return OwnHead(name, OnnxModel(graph, name), graph)
 
 
 def column_names(

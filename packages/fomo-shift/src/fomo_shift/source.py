@@ -8,13 +8,14 @@ import numpy as np
 from da_core import AnyPath, InputError, Options
 from da_core.console import notes
 from da_core.data import Array, Labelled, Unlabelled
-from da_core.data.samples import Samples, read_labelled, read_unlabelled, require_classes
+from da_core.data.samples import Samples, holds_slides, read_labelled, read_unlabelled, require_classes
+from da_core.data.splits import TRAINING
 from da_core.errors import NoLabelsError
 from da_core.evaluation.classification import Predictions, class_scores
 from da_core.models.logistic import fit_logistic
 
 from fomo_shift.folds import folds
-from fomo_shift.inputs import Slides, features, holds_images, holds_slides, suffixes_at
+from fomo_shift.inputs import Slides, features, holds_images
 from fomo_shift.model import Model
 from fomo_shift.own_head import column_names, load_head
 from fomo_shift.recipes import Recipe
@@ -25,15 +26,14 @@ PROBE_ROWS = 2048
 
 def read_source(path: AnyPath, head: str | None) -> tuple[Unlabelled[Samples], Truth | None]:
     """The source, and its labels if it has any and a head is wanted."""
-    suffixes = suffixes_at(path)
     if head != "none":
         with suppress(NoLabelsError):
-            truth = read_labelled(path, suffixes)
+            truth = read_labelled(path, TRAINING)
             if head is None:
                 require_classes(truth)
             return truth.inputs, truth
         notes.info("%s: no labels found, so no head is trained", path)
-    return read_unlabelled(path, suffixes), None
+    return read_unlabelled(path), None
 
 
 def bare_model(data: Unlabelled[Samples], recipe: Recipe, options: Options) -> tuple[Model, Array | Slides]:

@@ -15,6 +15,8 @@ from da_core.data.samples import (
     require_classes,
     require_like_lengths,
 )
+from da_core.data.slides import is_slide
+from da_core.data.splits import TESTING, TRAINING
 from da_core.evaluation.classification import class_scores
 from da_core.evaluation.scores import Scores
 from da_core.models.encoder import with_encoder
@@ -25,7 +27,7 @@ from da_core.storage.outputs import vacant, vacant_for_table
 
 from fomo_shift.adaptation import Fitted, fit_adapter
 from fomo_shift.exports import check_suffix, export
-from fomo_shift.inputs import TILE_SUFFIXES, Slides, suffixes_at
+from fomo_shift.inputs import Slides
 from fomo_shift.maps import Identity
 from fomo_shift.model import Model
 from fomo_shift.recipes import RECIPES, Guarded
@@ -35,7 +37,7 @@ from fomo_shift.survey import Groups, take_survey
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
     out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
-    require_classes(truth := read_labelled(source, suffixes_at(source)))
+    require_classes(truth := read_labelled(source, TRAINING))
     with_trained_head(*bare_model(truth.inputs, recipe, options), truth, options).save(out)
 
 
@@ -53,7 +55,7 @@ def adapt(
     out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
     if classes and head in (None, "none"):
         raise InputError("--classes names the outputs of a head of your own. Add --head, or leave it out.")
-    (home, truth), away = read_source(source, head), in_content_order(read_unlabelled(target, suffixes_at(target)))
+    (home, truth), away = read_source(source, head), in_content_order(read_unlabelled(target))
     model, reference = bare_model(home, recipe, options)
     shifted = model.features(away, options.device)
     if head and head != "none":
@@ -81,7 +83,7 @@ def transform(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) ->
 
 
 def evaluate(folder: AnyPath, path: AnyPath, head: str | None, options: Options) -> Scores:
-    model, truth = Model.load(folder, head), read_labelled(path, suffixes_at(path))
+    model, truth = Model.load(folder, head), read_labelled(path, TESTING)
     x = model.features(truth.inputs, options.device)
     scores = class_scores(model.predict(truth.inputs, x), truth)
     metrics = dict(scores.metrics)
@@ -92,9 +94,9 @@ def evaluate(folder: AnyPath, path: AnyPath, head: str | None, options: Options)
 
 
 def _read_for(model: Model, path: AnyPath) -> Unlabelled[Samples]:
-    if model.slides and (file := Path(path)).is_file() and file.suffix.lower() in TILE_SUFFIXES:
+    if model.slides and (file := Path(path)).is_file() and is_slide(file):
         return Unlabelled(file, [file.name], [file])
-    return read_unlabelled(path, suffixes_at(path))
+    return read_unlabelled(path)
 
 
 def _fit(

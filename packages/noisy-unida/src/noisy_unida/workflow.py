@@ -6,6 +6,7 @@ from da_core import AnyPath, Options, Report, Scores
 from da_core.console import notes
 from da_core.data import Array, Labelled
 from da_core.data.samples import Samples, in_content_order, read_labelled, read_unlabelled
+from da_core.data.splits import TESTING, TRAINING
 from da_core.models.encoder import with_encoder
 from da_core.settings import resolve
 from da_core.storage.model_folder import vacant_for_model
@@ -48,13 +49,13 @@ def predict(model: AnyPath, data: AnyPath, out: AnyPath, options: Options) -> No
 
 
 def evaluate(model: AnyPath, data: AnyPath, options: Options) -> Scores:
-    loaded, truth = Model.load(model), read_labelled(data)
+    loaded, truth = Model.load(model), read_labelled(data, TESTING)
     truth = _renamed(truth) if SOURCE_UNKNOWN in loaded.classes else truth
     return open_set_scores(loaded.predict(truth.inputs, options.device), truth)
 
 
 def _read_source(path: AnyPath) -> Labelled[Samples, Array]:
-    data = read_labelled(path)
+    data = read_labelled(path, TRAINING)
     if UNKNOWN in data.classes:
         notes.warning(
             "%s: its class %r is called %r from here on, apart from new things", path, UNKNOWN, SOURCE_UNKNOWN
