@@ -13,6 +13,7 @@ from fomo_shift.commands import main
 from fomo_shift.exports import _rewrite
 from fomo_shift.synthetic import FINDINGS, SECOND_SITE, Acquisition, tile, write_tiles
 from onnx import helper, numpy_helper
+from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
 
 NAMES = np.array(["a", "b", "c", "d"])
@@ -95,13 +96,64 @@ def test_a_scikit_learn_head_brings_its_class_names(command, data, monkeypatch):
     assert json.loads(command("evaluate m target.npz --head mine:model"))["accuracy"] > 80
 
 
-def save_onnx(path, weights, bias):
-    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, None]) for name in ("x", "logits")]
-    arrays = [numpy_helper.from_array(array.astype("f4"), name) for name, array in (("w", weights), ("b", bias))]
-    graph = helper.make_graph(
-        [helper.make_node("Gemm", ["x", "w", "b"], ["logits"], transB=1)], "head", ports[:1], ports[1:], arrays
-    )
+def save_onnx(path, weights, bias, dtype="f4", outputs=("logits",)):
+    """Of the `outputs`, the last is the head's answer and the others are copies of the input."""
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    ports = [helper.make_tensor_value_info(name, kind, [None, None]) for name in ("x", *outputs)]
+    arrays = [numpy_helper.from_array(array.astype(dtype), name) for name, array in (("w", weights), ("b", bias))]
+    nodes = [helper.make_node("Identity", ["x"], [name]) for name in outputs[:-1]]
+    nodes.append(helper.make_node("Gemm", ["x", "w", "b"], outputs[-1:], transB=1))
+    graph = helper.make_graph(nodes, "head", ports[:1], ports[1:], arrays)
     onnx.save(helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+@pytest.mark.parametrize(("dtype", "outputs"), [("f2", ["y"]), ("f8", ["y"]), ("f4", ["embedding", "logits"])])
+def test_an_onnx_head_in_any_precision_and_beside_other_outputs(command, data, dtype, outputs):
+    head = LogisticRegression().fit(*data[:2])
+    save_onnx("head.onnx", head.coef_, head.intercept_, dtype, outputs)
+    command("adapt --source source.npz --target source.npz --out m --head head.onnx")
+    command("predict m source.npz --out p.csv")
+    scores = pd.read_csv("p.csv").filter(like="score_").to_numpy()
+    np.testing.assert_allclose(scores, head.predict_proba(data[0]), atol=0.01)
+    np.testing.assert_allclose(scores.sum(1), 1, atol=1e-5)
+
+
+def test_an_onnx_head_whose_answer_is_unclear_is_refused(command, data):
+    save_onnx("head.onnx", np.ones((4, 40)), np.ones(4), outputs=["first", "second"])
+    assert "first, second" in command("adapt --source source.npz --target target.npz --out m --head head.onnx", 2)
+
+
+def test_a_function_may_answer_with_named_tensors(command, data, monkeypatch):
+    head = LogisticRegression().fit(*data[:2])
+
+    def answer(x):
+        return {"embedding": torch.tensor(x), "logits": torch.tensor(head.decision_function(x)).bfloat16()}
+
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(answer=answer))
+    command("adapt --source source.npz --target target.npz --out m --head mine:answer")
+    assert json.loads(command("evaluate m target.npz --head mine:answer"))["accuracy"] > 80
+
+
+@pytest.mark.parametrize("change", ["weights", "classes", "nothing"])
+def test_a_head_that_has_changed_under_its_name_is_noticed(command, data, monkeypatch, change):
+    x, y = data[:2]
+    monkeypatch.setitem(sys.modules, "mine", mine := SimpleNamespace(model=LogisticRegression().fit(x, NAMES[y])))
+    command("adapt --source source.npz --target target.npz --out m --head mine:model")
+    probes = load_file("m/weights.safetensors")["head.probes"]
+    assert np.linalg.norm(probes[:, None] - x, axis=2).min() > 1  # no sample is kept
+    rows, names = slice(200 if change == "weights" else None), np.char.upper(NAMES) if change == "classes" else NAMES
+    mine.model = LogisticRegression().fit(x[rows], names[y[rows]])
+    said = command("predict m target.npz --out p.csv --head mine:model", 0 if change == "nothing" else 2)
+    assert ("has changed" in said) == (change != "nothing")
+
+
+def test_training_and_scoring_keep_to_their_splits(command, data):
+    split = np.where(np.arange(300) < 200, "train", "test")
+    np.savez("both.npz", x=data[0], y=np.where(split == "test", NAMES[data[1] - 1], NAMES[data[1]]), split=split)
+    command("train --source both.npz --out m")
+    scores = json.loads(command("evaluate m both.npz"))
+    assert scores["accuracy_on_source"] > 90
+    assert scores["accuracy"] < 10
 
 
 def test_the_users_own_head_as_onnx_or_function(command, data, tmp_path, monkeypatch):
@@ -202,3 +254,19 @@ def test_transformed_slides_keep_fractions_and_what_lay_beside_them(tmp_path):
 def test_the_synthetic_world_is_seeded_and_every_knob_shows(knob):
     plain = tile("regression", Acquisition(), 0)
     assert plain == tile("regression", Acquisition(), 0) != tile("regression", Acquisition(**knob), 0)
+
+
+def test_a_slide_in_two_formats_counts_once(command, tmp_path):
+    for folder in ("h5_files", "pt_files"):
+        (tmp_path / "clam" / folder).mkdir(parents=True)
+    for index, tiles in enumerate(np.random.default_rng(0).normal(size=(12, 9, 8))):
+        torch.save(torch.tensor(tiles + 4 * (index % 2)), f"clam/pt_files/s{index}.pt")
+        with h5py.File(f"clam/h5_files/s{index}.h5", "w") as store:
+            store["features"] = tiles + 4 * (index % 2)
+    wanted = {f"s{index}": NAMES[index % 2] for index in range(12)}
+    pd.DataFrame({"slide_id": list(wanted), "label": wanted.values()}).to_csv("clam/labels.csv", index=False)
+    command("train --source clam --out m")
+    command("predict m clam --out p.csv")
+    assert labels_in(tmp_path / "p.csv") == {f"h5_files/{name}.h5": label for name, label in wanted.items()}
+    command("predict m clam/pt_files/s1.pt --out one.csv")
+    assert labels_in(tmp_path / "one.csv") == {"s1.pt": "b"}

@@ -1,8 +1,11 @@
 import csv
+import json
+import shutil
 from pathlib import Path
 
 import noisy_unida
 import numpy as np
+import openpyxl
 import pytest
 from da_core.data import Unlabelled, with_classes
 from da_core.evaluation.classification import Predictions
@@ -182,3 +185,40 @@ def test_the_noise_has_the_papers_transition_matrices():
         found = [np.bincount(given, minlength=4) / 20_000 for given in corrupt(labels, 4, noise, 0).reshape(4, -1)]
         np.testing.assert_allclose(found, [np.roll(row, k) for k in range(4)], atol=0.015)
     assert [(len(split.common), len(split.source_private)) for split in SPLITS.values()] == [(10, 10), (10, 5), (6, 3)]
+
+
+def test_a_model_says_whether_samples_can_be_read_back_from_it(tmp_path):
+    source, target, _ = task(tmp_path, 4, [0, 1, 8])
+    np.savez(tmp_path / "lone.npz", **dict(zip("xy", blobs(range(3), [30, 30, 1], 1), strict=True)))
+    noisy_unida.adapt(source, target, tmp_path / "adapted")
+    noisy_unida.train(source, tmp_path / "plain")
+    noisy_unida.train(tmp_path / "lone.npz", tmp_path / "lone")
+    details = [json.loads((tmp_path / name / "model.json").read_text()) for name in ("adapted", "plain", "lone")]
+    assert [found["holds_samples"] for found in details] == [True, False, True]
+
+
+def test_the_tables_can_be_workbooks_in_which_labels_stay_text(tmp_path):
+    names, (x, y) = np.array(["-ve", "=1+1", "007"]), blobs(range(3), 40, 1)
+    np.savez(tmp_path / "s.npz", x=x, y=names[np.r_[1, y[1:]]])
+    noisy_unida.train(tmp_path / "s.npz", model := tmp_path / "model", options=Options(settings={"tables": "xlsx"}))
+    _, suspect = openpyxl.load_workbook(model / "suspects.xlsx").active.rows
+    assert [(cell.value, cell.data_type) for cell in suspect[:3]] == [("0", "s"), ("=1+1", "s"), ("-ve", "s")]
+    assert not list(model.glob("*.csv"))
+
+
+def test_training_and_scoring_keep_to_their_splits(tmp_path):
+    (x, y), split = blobs(range(3), 40, 1), np.resize(["train", "test"], 120)
+    np.savez(both := tmp_path / "both.npz", x=x, y=(y + (split == "test")) % 3, split=split)
+    noisy_unida.train(both, model := tmp_path / "model")
+    assert table(model / "suspects.csv") == []
+    assert noisy_unida.evaluate(model, both).metrics["known_accuracy"] == 0
+
+
+def test_a_model_moves_with_its_local_encoder(tmp_path, tiny_encoder):
+    source = write_tiles(tmp_path / "s", 24, Acquisition(), 0, 32)
+    encoder = shutil.copytree(tiny_encoder, tmp_path / "project/encoder")
+    options = Options(settings={"encoder": {"size": 32}})
+    noisy_unida.train(source, tmp_path / "project/model", encoder=str(encoder), options=options)
+    noisy_unida.predict(tmp_path / "project/model", source, tmp_path / "before.csv")
+    noisy_unida.predict((tmp_path / "project").rename(tmp_path / "moved") / "model", source, tmp_path / "after.csv")
+    assert table(tmp_path / "after.csv") == table(tmp_path / "before.csv")

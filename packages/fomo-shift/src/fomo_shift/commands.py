@@ -72,7 +72,7 @@ def predict(
     data
         Images, embeddings or slides.
     out
-        The CSV file to write.
+        The .csv or .xlsx file to write.
     head
         The module:function that the model was adapted with, if any.
     """

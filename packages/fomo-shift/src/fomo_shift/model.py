@@ -72,6 +72,7 @@ class Model:
             "columns": self.columns,
             "slides": self.slides,
             "head": head,
+            "holds_samples": head["kind"] == "onnx",  # the user's graph may, as nearest neighbours and SVMs do
             "correction": kind_of(self.correction),
             "source_scores": self.source_scores,
             "settings": self.recipe.model_dump(exclude={"encoder"}),
@@ -105,7 +106,12 @@ def _pack(head: Any) -> tuple[dict[str, Any], Mapping[str, Array]]:
         case Logistic():
             return {"kind": "logistic"}, vars(head)
         case OwnHead(graph=None):
-            return {"kind": "function", "name": head.name, "logits": head.logits}, {}
+            return {
+                "kind": "function",
+                "name": head.name,
+                "logits": head.logits,
+                "classes": head.classes,
+            }, head.behaviour
         case OwnHead(graph=bytes(graph)):
             return {"kind": "onnx", "name": Path(head.name).name, "logits": head.logits}, {
                 "graph": np.frombuffer(graph, np.uint8)
@@ -132,7 +138,10 @@ def _unpack(
         case "onnx":
             return replace(onnx_head(head["name"], arrays["graph"].tobytes()), logits=head["logits"])
         case "function" if function:
-            return replace(load_head(function), logits=head["logits"])
+            own = replace(load_head(function), logits=head["logits"])
+            if arrays:  # format 1 kept no answers
+                own.require_behaviour(arrays, head["classes"])
+            return own
         case "function":
             return partial(_refuse, head["name"])
     return None

@@ -1,7 +1,8 @@
 """A head that the user brings: an ONNX file, or `module:function`. It takes float32 rows × columns."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,26 @@ from da_core import InputError
 from da_core.data import Array, Labelled
 from da_core.data.tables import class_name
 from da_core.errors import reading
-from da_core.models.user_models import OnnxModel, imported, require_onnx
+from da_core.models.user_models import OnnxModel, answer_among, imported, require_onnx
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
+
+PROBES, TOLERANCE = 64, 0.01
 
 
 @dataclass(frozen=True)
 class OwnHead:
-    """`graph` is an ONNX model with its weights; a function has none, and must be named again to be imported."""
+    """`graph` is an ONNX model with its weights. A function has none, and must be named again to be imported.
+
+    `behaviour` holds made-up rows and a function's answers to them, by which it is known again.
+    """
 
     name: str
     function: Callable[[Array], Any]
     graph: bytes | None = None
     logits: bool = False
     classes: tuple[str, ...] = ()
+    behaviour: Mapping[str, Array] = field(default_factory=dict)
 
     def __call__(self, x: Array) -> Array:
         scores = self._scores(x)
@@ -34,43 +41,72 @@ class OwnHead:
 
     def calibrated(self, x: Array) -> "OwnHead":
         """Settle on source rows its class names, and whether it answers in logits: one row may look like either."""
-        scores, first = self._scores(x), self.function(np.array(x[:1], np.float32))[0]
-        classes = tuple(map(class_name, first)) if isinstance(first, dict) else self.classes
+        scores = self._scores(x)
         sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(1), 1, atol=1e-2)
-        return replace(
-            self, classes=classes, logits=not (sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-5)
-        )
+        logits = not (sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-5)
+        return replace(self, classes=self._names(x), logits=logits, behaviour={} if self.graph else self._probed(x))
+
+    def require_behaviour(self, behaviour: Mapping[str, Array], classes: Sequence[str]) -> None:
+        probes, then = behaviour["probes"], behaviour["answers"]
+        now = self._scores(probes)
+        alike = now.shape == then.shape and np.abs(now - then).max() <= behaviour["tolerance"]
+        if not alike or self._names(probes) != tuple(classes):
+            raise InputError(f"{self.name}: has changed since the model was adapted. Restore it, or adapt again.")
+
+    def _probed(self, x: Array) -> dict[str, Array]:
+        """The probes lie in the range of the rows `x`, and are none of them. A head may vary, as with dropout."""
+        x = np.asarray(x, np.float32)
+        probes = np.random.default_rng(0).normal(x.mean(0), x.std(0), (PROBES, x.shape[1])).astype(np.float32)
+        probes = probes.clip(x.min(0), x.max(0))
+        answers, again = self._scores(probes), self._scores(probes)
+        tolerance = TOLERANCE * np.abs(answers).max() + 3 * np.abs(again - answers).max()
+        return {"probes": probes, "answers": answers, "tolerance": np.array(tolerance)}
+
+    def _names(self, x: Array) -> tuple[str, ...]:
+        first = self._answer(x[:1])[0]
+        return tuple(map(class_name, first)) if isinstance(first, dict) else self.classes
+
+    def _answer(self, x: Array) -> Any:
+        answer = self.function(np.array(x, np.float32))
+        answer = answer[answer_among(list(answer), self.name)] if isinstance(answer, Mapping) else answer
+        if not hasattr(answer, "detach"):
+            return answer
+        return (answer.float() if answer.is_floating_point() else answer).numpy(force=True)
 
     def _scores(self, x: Array) -> Array:
         try:
-            answer = self.function(np.array(x, np.float32))
-            answer = answer.numpy(force=True) if hasattr(answer, "numpy") else answer
+            answer = self._answer(x)
             scores = np.asarray([list(row.values()) for row in answer] if isinstance(answer[0], dict) else answer)
         except Exception as error:  # the user's own code may raise anything
             raise InputError(f"{self.name}: failed on float32 rows of shape {x.shape}: {error}") from error
         if scores.dtype.kind != "f" or scores.ndim > 2 or len(scores) != len(x) or not np.isfinite(scores).all():
             raise InputError(f"{self.name}: must answer each row with finite probabilities or logits, not with labels.")
-        return scores.reshape(len(x), -1)
+        return scores.reshape(len(x), -1).astype(np.promote_types(scores.dtype, np.float32))
 
 
 def load_head(name: str) -> OwnHead:
     if name.lower().endswith(".onnx"):
-        _require_onnx(name)
-        import onnx
-
-        with reading(Path(name), "an ONNX model"):
-            return onnx_head(name, onnx.load(name).SerializeToString())
+        return onnx_head(name, Path(name))
     if ":" not in name:
         raise InputError(f"The head {name!r} is not an .onnx file, module:function or none.")
     found = imported(name)
-    return OwnHead(
-        name, getattr(found, "predict_proba", found), classes=tuple(map(class_name, getattr(found, "classes_", ())))
-    )
+    classes = tuple(map(class_name, getattr(found, "classes_", ())))
+    return OwnHead(name, getattr(found, "predict_proba", found), classes=classes)
 
 
-def onnx_head(name: str, graph: bytes) -> OwnHead:
-    _require_onnx(name)
-    return OwnHead(name, OnnxModel(graph, name), graph)
+def onnx_head(name: str, graph: Path | bytes) -> OwnHead:
+    """A file's graph is cut down to the output that holds its scores. In a stored graph, the first such counts."""
+    require_onnx(name, "fomo-shift", ("onnx", "onnxruntime"))
+    import onnx
+
+    with reading(graph, "an ONNX model") if isinstance(graph, Path) else nullcontext():
+        model = onnx.load(graph) if isinstance(graph, Path) else onnx.load_from_string(graph)
+        ports, labels = list(model.graph.output), (onnx.TensorProto.INT64, onnx.TensorProto.STRING)
+        scored = [port.name for port in ports if port.type.tensor_type.elem_type not in labels] or [ports[0].name]
+        answer = answer_among(scored, name) if isinstance(graph, Path) else scored[0]
+        model.graph.ClearField("output")
+        model.graph.output.extend(port for port in ports if port.name == answer)
+        return OwnHead(name, OnnxModel(cut := model.SerializeToString(), name), cut)
 
 
 def column_names(
@@ -93,7 +129,3 @@ def column_names(
             order = ",".join(names[index] for index in best)
             raise InputError(f"{name}: its outputs seem to be in the order {order}. Give the order with --classes.")
     return names
-
-
-def _require_onnx(name: str) -> None:
-    require_onnx(name, "fomo-shift", ("onnx", "onnxruntime"))

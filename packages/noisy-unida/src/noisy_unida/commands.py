@@ -58,7 +58,7 @@ def predict(model: AnyPath, data: AnyPath, /, out: AnyPath, *, options: Options 
     data
         Images or embeddings.
     out
-        The CSV file to write.
+        The .csv or .xlsx file to write.
     """
     from noisy_unida import workflow
 

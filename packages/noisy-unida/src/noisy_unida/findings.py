@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from da_core.data import Array, Labelled
-from da_core.data.tables import write_csv
+from da_core.data.tables import write_table
 from da_core.models.linalg import unit
 
 from noisy_unida.cleaning import Cleaned
@@ -35,14 +35,14 @@ def unknown_groups(judgement: Judgement) -> list[Array]:
     return [rows[own[np.argsort(-z[own] @ z[own].mean(0), kind="stable")]] for own in members]
 
 
-def write_label_findings(folder: Path, source: Labelled[object, Array], cleaned: Cleaned) -> None:
+def write_label_findings(folder: Path, source: Labelled[object, Array], cleaned: Cleaned, kind: str) -> None:
     suspects = (list(row.values()) for row in suspect_rows(source, cleaned))
-    write_csv(folder / "suspects.csv", ["id", "label", "likely_label", "probability_wrong"], suspects)
+    write_table(folder / f"suspects.{kind}", ["id", "label", "likely_label", "probability_wrong"], suspects)
     shares = ([name, *row] for name, row in zip(source.classes, cleaned.transition.round(4).tolist(), strict=True))
-    write_csv(folder / "transition.csv", ["true_class", *source.classes], shares)
+    write_table(folder / f"transition.{kind}", ["true_class", *source.classes], shares)
 
 
-def write_unknown(folder: Path, ids: Sequence[str], groups: list[Array]) -> None:
-    write_csv(
-        folder / "unknown.csv", ["id", "group"], ([ids[row], n] for n, rows in enumerate(groups, 1) for row in rows)
+def write_unknown(folder: Path, ids: Sequence[str], groups: list[Array], kind: str) -> None:
+    write_table(
+        folder / f"unknown.{kind}", ["id", "group"], ([ids[row], n] for n, rows in enumerate(groups, 1) for row in rows)
     )

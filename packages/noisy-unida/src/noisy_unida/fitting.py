@@ -41,7 +41,8 @@ def fit(
     count, device = len(source.classes), options.device
     encoder = recipe.encoder.pinned() if isinstance(source.inputs.items, list) else None
     frozen = embedded(source.inputs, encoder, device)
-    model = Model(recipe, source.classes, encoder, frozen.shape[1], source.inputs.columns)
+    lone = bool(np.bincount(source.labels).min() == 1)
+    model = Model(recipe, source.classes, encoder, frozen.shape[1], source.inputs.columns, lone)
     home, away = source.inputs.items if model.finetunes else frozen, model.inputs(target, device) if target else None
     if target and isinstance(away, np.ndarray):
         require_like_lengths(away, frozen, target.origin)

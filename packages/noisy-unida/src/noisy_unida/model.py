@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from da_core import AnyPath, InputError
+from da_core import AnyPath
 from da_core.data import Array, Unlabelled
-from da_core.data.samples import Samples, embedded, require_width
+from da_core.data.samples import Samples, embedded, images_of, require_width
 from da_core.evaluation.classification import Predictions
 from da_core.models.encoder import Encoder
 from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
@@ -37,13 +37,17 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Model:
-    """`encoder` is None when the source was embeddings. Without `prototypes`, the learner's heads decide."""
+    """`encoder` is None when the source was embeddings. Without `prototypes`, the learner's heads decide.
+
+    `has_lone_sample` says that a class had just one, which its prototype gives away as the anchors do the target's.
+    """
 
     recipe: Recipe
     classes: tuple[str, ...]
     encoder: Encoder | None
     width: int
     columns: tuple[str, ...]
+    has_lone_sample: bool
     learner: "Learner | None" = None
     prototypes: Prototypes | None = None
 
@@ -53,11 +57,9 @@ class Model:
 
     def inputs(self, data: Unlabelled[Samples], device: str) -> Samples:
         """Image files for a network that is fine-tuned; otherwise embeddings."""
-        if not self.finetunes:
-            return require_width(embedded(data, self.encoder, device, self.columns), self.width, data.origin)
-        if not isinstance(data.items, list):
-            raise InputError(f"{data.origin}: holds embeddings, but this model fine-tunes its encoder. Give images.")
-        return data.items
+        if self.finetunes:
+            return images_of(data)
+        return require_width(embedded(data, self.encoder, device, self.columns), self.width, data.origin)
 
     def features(self, inputs: Samples, device: str) -> Array:
         return self.learner.features(inputs, device) if self.learner else np.asanyarray(inputs)
@@ -85,6 +87,7 @@ class Model:
             "width": self.width,
             "columns": self.columns,
             "heads_met_target": bool(self.learner and self.learner.adapted),
+            "holds_samples": bool(self.prototypes and (len(self.prototypes.anchors) or self.has_lone_sample)),
             "settings": self.recipe.model_dump(exclude={"encoder"}),
         }
         weights = prefixed("network", self.learner.network.state_dict()) if self.learner else {}
@@ -113,6 +116,7 @@ class Model:
                 encoder,
                 details["width"],
                 tuple(details["columns"]),
+                details.get("holds_samples", True),
                 learner,
                 prototypes,
             )

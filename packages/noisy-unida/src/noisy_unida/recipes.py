@@ -1,6 +1,6 @@
 """The recipes. Each picks from three stages: cleaning the labels, training two heads, and matching prototypes."""
 
-from typing import Self
+from typing import Literal, Self
 
 from da_core.models.encoder import Encoder
 from da_core.settings import Settings
@@ -39,12 +39,16 @@ class Matching(Settings):
 
 
 class Recipe(Settings):
-    """With `matching`, prototypes decide; without it, the two heads do. `relabel` trains on the cleaned labels."""
+    """With `matching`, prototypes decide; without it, the two heads do. `relabel` trains on the cleaned labels.
+
+    `tables` is the format of the tables in the model folder.
+    """
 
     encoder: Encoder = Encoder()
     relabel: bool = True
     divergence: Divergence | None = None
     matching: Matching | None = None
+    tables: Literal["csv", "xlsx"] = "csv"
 
     @model_validator(mode="after")
     def _decides(self) -> Self:

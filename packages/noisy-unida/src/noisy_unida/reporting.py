@@ -50,7 +50,7 @@ def build_report(
         _suspects(source, fitted),
         Section(
             "How labels get confused",
-            "The estimated share of each true class that carries each label, as in transition.csv.",
+            "The estimated share of each true class that carries each label, as in the table `transition`.",
             _transition_figure(source.classes, cleaned.transition),
         ),
     ]
@@ -84,7 +84,7 @@ def _unknown(target: Unlabelled[Samples], groups: list[Array]) -> Section:
     title, shown = "Unknown samples", groups[:SHOWN_GROUPS]
     if not groups:
         return Section(title, "There are none.")
-    text = f"The largest of {len(groups)} groups of similar samples, one a row. unknown.csv lists them all."
+    text = f"The largest of {len(groups)} groups of similar samples, one a row. The table `unknown` lists them all."
     if isinstance(files := target.items, list):
         captions = [[f"group {number}: {len(rows)}"] for number, rows in enumerate(shown, 1)]
         return Section(title, text, _gallery([[files[row] for row in rows[:COLUMNS]] for rows in shown], captions))
@@ -99,7 +99,7 @@ def _suspects(source: Labelled[Samples, Array], fitted: Fitted) -> Section:
     title, table = "Suspect labels", suspect_rows(source, fitted.cleaned)
     if not table:
         return Section(title, "There are none." if fitted.cleaned.judged else UNJUDGED)
-    text = f"The most doubtful of {len(table)}, with the given label and the likely one. suspects.csv ranks them all."
+    text = f"The most doubtful of the {len(table)} in the table `suspects`, with the given label and the likely one."
     if not isinstance(files := source.inputs.items, list):
         return Section(title, text, table=table[:SHOWN_SUSPECTS])
     starts = range(0, min(len(table), SHOWN_SUSPECTS), COLUMNS)

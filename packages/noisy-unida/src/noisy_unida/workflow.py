@@ -25,7 +25,7 @@ def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) 
     out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
     fitted = fit(home := _read_source(source), None, recipe, options)
     with fitted.model.stored().saving(out) as folder:
-        write_label_findings(folder, home, fitted.cleaned)
+        write_label_findings(folder, home, fitted.cleaned, recipe.tables)
 
 
 def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> Report:
@@ -38,8 +38,8 @@ def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, o
     groups = unknown_groups(fitted.outlook.target)
     report = build_report(home, away, fitted, fitted.outlook, groups)
     with fitted.model.stored().saving(out, report) as folder:
-        write_label_findings(folder, home, fitted.cleaned)
-        write_unknown(folder, away.ids, groups)
+        write_label_findings(folder, home, fitted.cleaned, recipe.tables)
+        write_unknown(folder, away.ids, groups, recipe.tables)
     return report
 
 
