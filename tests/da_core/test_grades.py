@@ -1,8 +1,6 @@
 import pytest
 from da_core import InputError
 from da_core.data.grades import gradable, in_grade_order
-from da_core.data.images import IMAGE_SUFFIXES
-from da_core.data.labels import labelled_files
 from da_core.data.samples import read_labelled
 from da_core.errors import NoLabelsError
 
@@ -62,7 +60,7 @@ def test_lists_beside_their_splits(tmp_path, caplog):
     assert labels_of(tmp_path / "valid.txt") == {"valid/a.jpg": "1"}
     with pytest.raises(InputError, match=r"train\.txt and valid\.txt"):
         read_labelled(tmp_path)
-    data = gradable(labelled_files(tmp_path / "train.txt", IMAGE_SUFFIXES), codes=["5"])
+    data = gradable(read_labelled(tmp_path / "train.txt"), codes=["5"])
     assert (data.inputs.ids, data.classes, list(data.labels)) == (["train/a.jpg", "train/c.jpg"], ("0", "4"), [0, 1])
     assert "left out 2 samples labelled 5 or Ungradeable" in caplog.text
 

@@ -1,8 +1,10 @@
+import openpyxl
 import pandas as pd
 import pytest
 from da_core import InputError
 from da_core.data.samples import read_labelled, read_unlabelled
-from da_core.data.tables import text_rows, write_csv
+from da_core.data.splits import TESTING, TRAINING
+from da_core.data.tables import Table, write_csv, write_table
 from da_core.errors import NoLabelsError
 
 CLEAN = {"images/000123.jpg": "2", "images/1e5.JPG": "0", "images/é b.png": "10"}
@@ -62,7 +64,9 @@ def test_a_workbook_with_patients(folder):
         (b"image,grade\n000123,a,b\n", "line 2: more cells"),
         (b"image,grade\n000123,Mild\n1e5,mild\n", "'Mild' and 'mild'"),
         (b"image,grade\n", "no rows"),
-        ("image,grade\né b,1\n".encode("cp1252"), "UTF-8"),
+        (b'image,grade\n000123,"1\n1e5,2\n', "a quote opens here"),
+        (b"id,label,score_1,score_2\n000123,1,0.9,0.1\n", "predictions"),
+        (b"image,grade,gradable\n000123,1,perhaps\n", "gradable or not"),
     ],
 )
 def test_doubtful_tables_are_refused_with_the_cause(folder, content, cause):
@@ -89,8 +93,28 @@ def test_class_folders(tmp_path):
         read_labelled(tmp_path)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_the_encodings_that_excel_saves(folder, encoding):
+    (folder / "labels.csv").write_text("ImageID;Label\n000123;légère\né b;sévère\n1e5;#NUM!\n", encoding)
+    assert labels_of(folder) == {"images/000123.jpg": "légère", "images/é b.png": "sévère"}
+
+
+def test_patients_splits_and_ungradable_images(folder):
+    rows = ["ImageID,PatientID,Grade,Gradable,Split", "000123,7,1,Y,Train", "1e5,7,2,y,train", "é b,8,1,Y,Test"]
+    (folder / "labels.csv").write_text("\n".join([*rows, "ungraded,9,1,N,train"]))
+    training = read_labelled(folder, TRAINING)
+    assert (training.inputs.ids, list(training.groups)) == (["images/000123.jpg", "images/1e5.JPG"], ["7", "7"])
+    assert read_labelled(folder, TESTING).inputs.ids == ["images/é b.png"]
+
+
 def test_formulas_are_written_as_text_and_read_back(tmp_path):
-    cells = ["=1+1", "@cmd", "-ve", "-1", "+", "plain"]
+    cells = ["=1+1", "@cmd", "-ve", "-1", "+", "plain", "-A1(2)"]
     write_csv(tmp_path / "t.csv", cells, [])
-    assert (tmp_path / "t.csv").read_text() == "'=1+1,'@cmd,'-ve,-1,+,plain\n"
-    assert list(text_rows(tmp_path / "t.csv", ",")) == [cells]
+    assert (tmp_path / "t.csv").read_text() == "'=1+1,'@cmd,-ve,-1,+,plain,'-A1(2)\n"
+    assert Table(tmp_path / "t.csv").top(",") == [cells]
+
+
+def test_a_workbook_holds_text_as_text(tmp_path):
+    write_table(tmp_path / "t.xlsx", ["id", "label", "score"], [["007", "=1+1", 0.5]])
+    row = openpyxl.load_workbook(tmp_path / "t.xlsx").active[2]
+    assert [(cell.value, cell.data_type) for cell in row] == [("007", "s"), ("=1+1", "s"), (0.5, "n")]

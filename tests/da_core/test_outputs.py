@@ -78,7 +78,7 @@ def test_replacing_a_folder_keeps_other_files_at_any_depth(tmp_path):
     assert sorted(file.name for file in tmp_path.glob("out/deep/*")) == ["first", "second"]
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"format_version": 2}, "Upgrade"), ({"method": "other"}, "of other")])
+@pytest.mark.parametrize(("change", "cause"), [({"format_version": 99}, "Upgrade"), ({"method": "other"}, "of other")])
 def test_foreign_models_are_refused(tmp_path, change, cause):
     model(1).save(tmp_path / "m")
     file = tmp_path / "m" / "model.json"

@@ -1,75 +1,86 @@
-"""What a method offers to its command and to the harness, and the options that every verb takes."""
+"""What a method supplies: a predictor, how to train it, and candidates for adapting it. `workflow` does the rest."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Any, ClassVar, Self
 
-from cyclopts import Parameter
+import numpy as np
 
-from da_core.errors import InputError
+from da_core.data import Data, Labelled, Unlabelled
+from da_core.data.splits import TRAINING
 from da_core.evaluation.scores import Scores
-from da_core.report import Report
-
-AnyPath = Path | str
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The options common to every verb.
-
-    Parameters
-    ----------
-    recipe
-        For train and adapt: the named set of stages and settings.
-    config
-        For train and adapt: a TOML file whose values replace the recipe's.
-    seed
-        The seed of every random choice.
-    device
-        auto, cpu, cuda, cuda:N or mps.
-    overwrite
-        Replace the output if it exists.
-    settings
-        Like `config`, from Python; applied after it.
-    """
-
-    recipe: str = "default"
-    config: Path | None = None
-    seed: int = 0
-    device: str = "auto"
-    overwrite: bool = False
-    settings: Annotated[Mapping[str, Any], Parameter(parse=False)] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"The seed must lie between 0 and {2**32 - 1}, not {self.seed}.")
+from da_core.evaluation.task import Classification, Task
+from da_core.options import AnyPath, Options
+from da_core.report import Findings
+from da_core.settings import Settings, resolve
+from da_core.storage.model_folder import SOURCE_FOLDER, State, StoredModel, unpacking
+from da_core.verdict import Candidate
 
 
-DEFAULTS = Options()
+class Predictor(ABC):
+    """A model in memory. A dataclass of arrays and JSON values is stored and restored with no further code."""
+
+    @abstractmethod
+    def predict(self, data: Unlabelled[Any], device: str = "auto") -> Any:
+        """The answers for `data`, in the form that the method's task writes and scores: `Predictions`, for classes."""
+
+    def state(self) -> State:
+        """JSON details, and weights. Set the detail `holds_samples` if samples can be read back from the weights."""
+        weights = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if name not in weights}, weights
+
+    @classmethod
+    def restore(cls, stored: StoredModel) -> Self:
+        details = {name: value for name, value in stored.details.items() if name != "settings"}
+        return cls(**details, **stored.weights)
 
 
-class Method(Protocol):
-    """A method's verbs: a module or a class, registered under the entry point group `da_core.methods`.
+class Method[P: Predictor](ABC):
+    """One call of one verb. An instance may keep what its steps share, such as the source's embeddings."""
 
-    It imports heavy libraries inside its functions, so that `--help` is instant.
-    """
+    task: ClassVar[Task] = Classification()
+    predictor: type[P]
+    recipes: ClassVar[Mapping[str, Settings]] = {"default": Settings()}
+    optional_stages: ClassVar[Sequence[str]] = ()
+    """Settings that only some recipes have, and that a stray key must not switch on."""
 
-    SOURCE_FREE: bool
-    """Whether `adapt` starts from a trained model instead of source data."""
+    def __init__(self, name: str, options: Options, arguments: Any) -> None:
+        self.name, self.options, self.arguments, self.findings = name, options, arguments, Findings()
 
-    def train(self, source: AnyPath, out: AnyPath, *, options: Options = ...) -> None:
-        """Write the source-only model folder."""
+    @abstractmethod
+    def train(self, source: Any) -> P:
+        """The source-only model, from what `read_source` gave."""
 
-    def adapt(self, start: AnyPath, /, target: AnyPath, out: AnyPath, *, options: Options = ...) -> Report:
-        """Write the adapted model folder, starting from source data or, if source-free, from a model.
+    @abstractmethod
+    def candidates(self, model: P, source: Any, target: Unlabelled[Any]) -> Iterable[Candidate[P]]:
+        """The ways to adapt `model`, the boldest last. `source` is None for a source-free method.
 
-        If it also takes the keyword `model`, the harness passes what `train` wrote with the same options.
+        Leave `model` as it is: it is the fallback. Put evidence and figures in `self.findings`.
         """
 
-    def predict(self, model: AnyPath, data: AnyPath, /, out: AnyPath, *, options: Options = ...) -> None:
-        """Write predictions for unlabelled data."""
+    @cached_property
+    def recipe(self) -> Any:
+        return resolve(self.recipes, self.options, self.optional_stages)
 
-    def evaluate(self, model: AnyPath, data: AnyPath, /, *, options: Options = ...) -> Scores:
-        """Predict, then score. The only verb that reads target labels."""
+    @property
+    def falls_back(self) -> bool:
+        """Whether a failed check rules a candidate out. The papers' recipes always apply their change."""
+        return True
+
+    def read_source(self, source: Data) -> Any:
+        return self.task.labelled(source, TRAINING)
+
+    def load(self, model: AnyPath) -> P:
+        """What the user named as a model. A method that also takes other people's models extends this."""
+        stored = StoredModel.load(model, self.name)
+        with unpacking(model):
+            return self.predictor.restore(stored)
+
+    def load_source_model(self, folder: Path) -> P | None:
+        """The model that the one in `folder` was adapted from, if the folder holds it."""
+        return self.load(folder / SOURCE_FOLDER) if (folder / SOURCE_FOLDER / "model.json").is_file() else None
+
+    def evaluate(self, model: P, truth: Labelled[Any, Any]) -> Scores:
+        return self.task.score(model.predict(truth.inputs, self.options.device), truth)

@@ -1,12 +1,11 @@
 """Figures for reports. They never touch pyplot, so they need no display and leave no global state."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from da_core.report import Curves
 
 SOURCE, TARGET, ADAPTED = "#55657e", "#d9692b", "#1b7f4b"
 
@@ -23,7 +22,7 @@ def literal(text: str) -> str:
     return (text if len(text) <= 28 else f"{text[:27]}…").replace("$", r"\$")
 
 
-def curves_figure(curves: Curves) -> Figure:
+def curves_figure(curves: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
     columns = min(len(curves), 3)
     figure, axes = panels(math.ceil(len(curves) / columns), columns, height=2)
     for panel, (name, points) in zip(axes, curves.items(), strict=False):

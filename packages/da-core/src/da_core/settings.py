@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from da_core.data.tables import read_text
 from da_core.errors import InputError, reading
-from da_core.method import Options
+from da_core.options import Options
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

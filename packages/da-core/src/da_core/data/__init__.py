@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from da_core.errors import InputError
 
 Array = NDArray[Any]
+# What a verb takes as data: a path, or samples in memory, or with labels the pair (samples, labels).
+type Data = Path | str | Any
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Unlabelled[X]:
         rows = list(rows)
         groups = self.groups and [self.groups[row] for row in rows]
         return Unlabelled(self.origin, [self.ids[row] for row in rows], items, groups, self.columns)
+
+    def take(self, rows: Sequence[int] | Array) -> "Unlabelled[X]":
+        """The samples at `rows`."""
+        items: Any = self.items
+        return self.at(rows, items[rows] if isinstance(items, np.ndarray) else [items[row] for row in rows])
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def in_shares[T](work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
 
 
 def on_disk(file: IO[bytes], dtype: DTypeLike, shape: tuple[int, ...]) -> Array:
-    """An array mapped onto the rest of a file. Its room is written first: a full disk would otherwise end in a crash."""
+    """An array mapped onto the rest of a file. Its room is written first: a full disk would otherwise crash us."""
     start, size = file.tell(), math.prod(shape) * np.dtype(dtype).itemsize
     for done in range(0, size, CHUNK_VALUES):
         file.write(bytes(min(CHUNK_VALUES, size - done)))

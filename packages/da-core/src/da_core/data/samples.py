@@ -7,38 +7,43 @@ from pathlib import Path
 import numpy as np
 
 from da_core.console import notes
-from da_core.data import Array, Labelled, Unlabelled, columns
+from da_core.data import Array, Data, Labelled, Unlabelled, columns
+from da_core.data.arrays import is_path, labelled_arrays, unlabelled_arrays
 from da_core.data.embeddings import ARRAY_SUFFIXES, read_embeddings, read_labelled_embeddings
 from da_core.data.images import IMAGE_SUFFIXES, require_one_scale
 from da_core.data.labels import is_table, labelled_files, plain_files
 from da_core.data.slides import is_slide
 from da_core.data.tables import DELIMITERS, Table, class_name, is_number
 from da_core.errors import InputError
-from da_core.method import AnyPath
 from da_core.models.encoder import Encoder
+from da_core.options import AnyPath
 from da_core.storage.cache import file_digest
 
 # Files that are samples themselves, or the rows of one embedding file.
 type Samples = list[Path] | Array
 
 
-def read_unlabelled(path: AnyPath) -> Unlabelled[Samples]:
+def read_unlabelled(path: Data) -> Unlabelled[Samples]:
+    if not is_path(path):
+        return unlabelled_arrays(path)
     if _holds_embeddings(given := _opened(path)):
         return read_embeddings(given)
     require_one_scale((data := plain_files(given)).items)
     return data
 
 
-def read_labelled(path: AnyPath, splits: Sequence[str] = ()) -> Labelled[Samples, Array]:
+def read_labelled(path: Data, splits: Sequence[str] = ()) -> Labelled[Samples, Array]:
     """Of data with splits, the first of `splits` that it has."""
     data: Labelled[Samples, Array]
-    if _holds_embeddings(given := _opened(path)):
+    if not is_path(path):
+        data = labelled_arrays(path)
+    elif _holds_embeddings(given := _opened(path)):
         data = read_labelled_embeddings(given, splits)
     else:
         data = files = labelled_files(given, splits)
         require_one_scale(files.inputs.items)
     shown = ", ".join(data.classes[:8]) + (", …" if len(data.classes) > 8 else "")
-    notes.info("%s: %d samples in %d classes (%s)", path, len(data), len(data.classes), shown)
+    notes.info("%s: %d samples in %d classes (%s)", data.inputs.origin, len(data), len(data.classes), shown)
     return data
 
 
@@ -56,8 +61,7 @@ def in_content_order[S: (list[Path], Samples)](data: Unlabelled[S]) -> Unlabelle
     """Files sorted by what they hold. Sorted by path they would be sorted by class folder, which is a label."""
     if not isinstance(files := data.items, list):
         return data
-    order = np.argsort([file_digest(file) for file in files], kind="stable")
-    return data.at(order, [files[row] for row in order])
+    return data.take(np.argsort([file_digest(file) for file in files], kind="stable"))
 
 
 def embedded(data: Unlabelled[Samples], encoder: Encoder | None, device: str, columns: Sequence[str] = ()) -> Array:

@@ -1,10 +1,11 @@
 """Pretrained timm networks, by name or from a local folder."""
 
+import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +15,33 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 import numpy as np
 import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from PIL import Image
+from safetensors import safe_open
 from timm.models import PretrainedCfg, get_pretrained_cfg, is_model
-from timm.models.resnet import ResNet
 from timm.models.vision_transformer import Block, VisionTransformer
 from torchvision.transforms import v2
 
 from da_core.errors import InputError, reading
 
+_HUB = "hf-hub:"
 
-def load_backbone(name: str, size: int = 224, *, pretrained: bool = True) -> torch.nn.Module:
+
+def load_backbone(name: str, size: int = 224, *, pretrained: bool = True, strict: bool = True) -> torch.nn.Module:
     """The network without its classifier, for square inputs of the given size.
 
-    `name` is a timm name or a folder with `config.json` and `model.safetensors`, as `timm.models.save_for_hf` writes.
-    Weights are downloaded once; after that no request leaves the machine.
+    `name` is a timm name, an `hf-hub:` name, or a folder with `config.json` and `model.safetensors`, as
+    `timm.models.save_for_hf` writes. Weights are downloaded once; after that no request leaves the machine.
     """
+    if not Path(name).is_dir() and (name := tagged(name)).startswith(_HUB):
+        name = _downloaded(name)
     if (folder := Path(name)).is_dir():
         cure = "Save it with timm.models.save_for_hf(model, folder, safe_serialization=True)."
         if not (folder / "model.safetensors").is_file():
             raise InputError(f"{folder}: has no model.safetensors. {cure}")
         with reading(folder, "a timm model", cure):
+            if strict:
+                return _as_saved(folder, size, pretrained)
             return _create(f"local-dir:{folder}", size, pretrained=pretrained)
     config = _config(name)
     cached = try_to_load_from_cache(config.hf_hub_id.rstrip("/"), "model.safetensors") if config.hf_hub_id else None
@@ -49,6 +56,9 @@ def load_backbone(name: str, size: int = 224, *, pretrained: bool = True) -> tor
 
 def tagged(name: str) -> str:
     """A timm name with the tag of its weights, since the default tag changes between releases."""
+    name = re.sub(r"^hf[-_]hub:", _HUB, name).removeprefix(f"{_HUB}timm/")
+    if name.startswith(_HUB):
+        return name
     config = _config(name)
     return f"{config.architecture}.{config.tag}" if config.tag else name
 
@@ -69,17 +79,6 @@ def without_idle_tokens(network: torch.nn.Module) -> torch.nn.Module:
         and type(network.blocks[-1]) is Block
     ):
         network.blocks[-1].get_submodule("norm2").register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
-    return network
-
-
-def normalising_in_place(network: torch.nn.Module) -> torch.nn.Module:
-    """A frozen ResNet reads a convolution's output only to normalise it, so the result can take its memory."""
-    for layer in network.modules() if type(network) is ResNet else ():
-        if type(layer) is torch.nn.BatchNorm2d:
-            with torch.no_grad():
-                scale = layer.weight / (layer.get_buffer("running_var") + layer.eps).sqrt()
-                shift = layer.bias - layer.get_buffer("running_mean") * scale
-            layer.forward = partial(_scaled, scale[:, None, None], shift[:, None, None])  # type: ignore[method-assign]
     return network
 
 
@@ -107,10 +106,6 @@ def crops(images: Iterable[Image.Image], size: int, augment: bool) -> torch.Tens
     return torch.from_numpy(np.stack([np.asarray(crop(image)) for image in images]))
 
 
-def _scaled(scale: torch.Tensor, shift: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    return torch.addcmul(shift, x, scale, out=x)
-
-
 def _config(name: str) -> PretrainedCfg:
     with suppress(RuntimeError):  # a known architecture with an unknown tag
         if is_model(name) and (config := get_pretrained_cfg(name)):
@@ -125,3 +120,31 @@ def _create(name: str, size: int, **options: Any) -> torch.nn.Module:
     if config.get("fixed_input_size"):
         options["img_size"] = size
     return timm.create_model(name, num_classes=0, **options)
+
+
+def _downloaded(name: str) -> str:
+    """The folder in the hub's cache that holds `hf-hub:owner/model` or `hf-hub:owner/model@revision`."""
+    repository, _, revision = name.removeprefix(_HUB).partition("@")
+    try:
+        for part in ("config.json", "model.safetensors"):
+            cached = try_to_load_from_cache(repository, part, revision=revision or None)
+            file = cached if isinstance(cached, str) else hf_hub_download(repository, part, revision=revision or None)
+    except Exception as error:  # the hub's exceptions share no base class
+        raise InputError(f"{name} could not be downloaded ({error}). Offline, give a local folder.") from error
+    return str(Path(file).parent)
+
+
+def _as_saved(folder: Path, size: int, pretrained: bool) -> torch.nn.Module:
+    """timm overlooks a config's own `global_pool`, and drops in silence the weights that then have no place."""
+    config = json.loads((folder / "config.json").read_bytes())
+    pooling = {"global_pool": config["global_pool"]} if isinstance(config.get("global_pool"), str) else {}
+    network = _create(f"local-dir:{folder}", size, pretrained=pretrained, **pooling)
+    classifier = network.pretrained_cfg.get("classifier") or ()  # type: ignore[operator,union-attr]
+    heads = tuple(f"{name}." for name in ([classifier] if isinstance(classifier, str) else classifier))
+    with safe_open(folder / "model.safetensors", "pt") as weights:
+        saved = {name for name in weights.keys() if not name.startswith(heads)}  # noqa: SIM118
+    unused, unfilled = saved - set(network.state_dict()), set(dict(network.named_parameters())) - saved
+    if odd := sorted(unused | unfilled):
+        cure = "Give the architecture's arguments as `model_args` in config.json."
+        raise InputError(f"{folder}: config.json and model.safetensors disagree about the weight {odd[0]}. {cure}")
+    return network

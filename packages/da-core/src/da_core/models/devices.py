@@ -17,7 +17,11 @@ def pick_device(name: str) -> torch.device:
     return torch.device(present[0] if name == "auto" else name)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def autocast(device: torch.device) -> torch.autocast:
     """bfloat16 on GPUs that compute it natively. It has float32's range, so losses need no scaling."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native = has_bfloat16(device)
     return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)

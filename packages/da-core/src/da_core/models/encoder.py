@@ -1,23 +1,28 @@
 """Images to embeddings through a frozen encoder, with a cache keyed by the contents of each file."""
 
+import json
+import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+import sys
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from da_core.console import progress
 from da_core.data import Array
-from da_core.data.images import square_image
-from da_core.errors import InputError
-from da_core.method import Options
+from da_core.data.folders import relocated
+from da_core.data.images import Fit, square_image
+from da_core.errors import InputError, reading
+from da_core.options import AnyPath, Options
 from da_core.settings import Settings, merged
 from da_core.storage.cache import cache_dir, file_digest, fingerprint
 
@@ -25,57 +30,98 @@ if TYPE_CHECKING:
     import torch
 
 # Part of every cache key: raise it when decoding or cropping changes.
-PREPROCESSING = 1
+PREPROCESSING = 2
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu")
+
+
+def _own_size(values: dict[str, Any]) -> int:
+    """A local folder was trained at the size in its config. Named encoders see 224 pixels, for speed."""
+    if not (file := Path(values.get("name", ""), "config.json")).is_file():
+        return 224
+    with reading(file, "a timm config"):
+        config = json.loads(file.read_bytes())
+        return int(max(config.get("pretrained_cfg", config).get("input_size", [224])[-2:]))
 
 
 class Encoder(Settings):
-    """A timm name or a local folder, and the side of the centre square that it sees.
+    """A timm name, an `hf-hub:` name or a local folder, and how an image is fitted to the square that it sees.
 
-    `digest` identifies a local folder's weights, so that a model notices when they change under it.
+    `digest` identifies a local folder's weights, so that a model notices when they change under it. Unless `strict`,
+    weights that the architecture has no place for are dropped.
     """
 
     name: str = "vit_small_patch14_dinov2.lvd142m"
-    size: int = Field(default=224, ge=16, le=2048)
+    size: int = Field(default_factory=_own_size, ge=16, le=2048)
+    fit: Fit = "whole"
     digest: str | None = None
+    strict: bool = True
+
+    @model_serializer(mode="wrap")
+    def _without_implied_size(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that a size which nobody chose follows the name, when the user changes that."""
+        return {key: value for key, value in dump(self).items() if key != "size" or key in self.model_fields_set}
+
+    @classmethod
+    def stored(cls, values: Mapping[str, Any], folder: AnyPath) -> "Encoder":
+        """The encoder of the model in `folder`. Format 1 knew only the centre square, and loaded weights leniently."""
+        name = str(relocated(Path(values["name"]), Path(folder))) if values.get("digest") else values["name"]
+        return cls.model_validate({"fit": "centre", "strict": False, **values, "name": name})
 
     def pinned(self) -> "Encoder":
         """The same encoder, named so that it means the same weights in any folder and any timm release."""
-        if (folder := Path(self.name)).is_dir():
-            digest = fingerprint(
-                [file for file in (folder / "config.json", folder / "model.safetensors") if file.exists()]
-            )
+        name, digest = self.name.removeprefix("local-dir:"), None
+        if (folder := Path(name)).is_dir():
+            files = [file for file in (folder / "config.json", folder / "model.safetensors") if file.exists()]
+            name, digest = str(folder.resolve()), fingerprint(files)
             if self.digest not in (None, digest):
                 raise InputError(f"{folder}: these are not the weights that the model was made with. Restore them.")
-            return Encoder(name=str(folder.resolve()), size=self.size, digest=digest)
-        if self.digest:
+        elif self.digest:
             raise InputError(
                 f"{folder}: the model's encoder is gone. Put it back, or give its new place in model.json."
             )
-        if "." in self.name:
-            return self
-        from da_core.models.backbones import tagged
+        elif ":" in name or "." not in name:
+            from da_core.models.backbones import tagged
 
-        return Encoder(name=tagged(self.name), size=self.size)
+            name = tagged(name)
+        return Encoder(name=name, size=self.size, fit=self.fit, digest=digest, strict=self.strict)
+
+    def backbone(self, pretrained: bool = True) -> "torch.nn.Module":
+        from da_core.models.backbones import load_backbone
+
+        return load_backbone(self.pinned().name, self.size, pretrained=pretrained, strict=self.strict)
 
     def embed(self, files: Sequence[Path], device: str = "auto") -> Array:
         """One float32 row a file. Only contents that this encoder has never seen cost a forward pass."""
-        encoder, digests = self.pinned(), [file_digest(file) for file in files]
-        key = fingerprint(encoder.digest or encoder.name, encoder.size, PREPROCESSING)
-        with closing(sqlite3.connect(cache_dir("embeddings") / f"{key}.sqlite", timeout=600)) as cache:
-            cache.execute("CREATE TABLE IF NOT EXISTS rows (digest TEXT PRIMARY KEY, vector BLOB)")
+        encoder = self.pinned()
+        seen = encoder.digest or encoder.name, encoder.size, encoder.fit, encoder.strict
+        file = cache_dir("embeddings") / f"{fingerprint(seen, _arithmetic(device), PREPROCESSING)}.sqlite"
+        try:
+            return encoder._through_cache(file, files, device)
+        except sqlite3.OperationalError as error:
+            raise OSError(f"{file}: the cache cannot be written ({error}). Make room, or set DA_CACHE.") from error
+        except sqlite3.DatabaseError:  # damaged by a crash
+            file.unlink(missing_ok=True)
+            return encoder._through_cache(file, files, device)
 
-            def stored(digest: str) -> tuple[bytes] | None:
-                return cache.execute("SELECT vector FROM rows WHERE digest = ?", (digest,)).fetchone()
+    def _through_cache(self, database: Path, files: Sequence[Path], device: str) -> Array:
+        digests = [file_digest(file) for file in files]
+        with closing(sqlite3.connect(database, timeout=600)) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS rows (digest TEXT PRIMARY KEY, vector BLOB, crc INTEGER)")
 
+            def stored(digest: str) -> bytes | None:
+                row = cache.execute("SELECT vector, crc FROM rows WHERE digest = ?", (digest,)).fetchone()
+                return row[0] if row and isinstance(row[0], bytes) and zlib.crc32(row[0]) == row[1] else None
+
+            vectors = {digest: vector for digest in digests if (vector := stored(digest))}
             # In the order of their contents, so that batches do not depend on file or folder names.
-            new = {digest: file for digest, file in sorted(zip(digests, files, strict=True)) if not stored(digest)}
+            new = {digest: file for digest, file in sorted(zip(digests, files, strict=True)) if digest not in vectors}
             waiting = iter(new)
-            for block in encoder._forward(list(new.values()), device) if new else ():
+            for block in self._forward(list(new.values()), device) if new else ():
+                vectors |= (fresh := {next(waiting): row.tobytes() for row in block})
                 with cache:
-                    cache.executemany(
-                        "INSERT OR IGNORE INTO rows VALUES (?, ?)", [(next(waiting), r.tobytes()) for r in block]
-                    )
-            return np.stack([np.frombuffer(row[0], np.float32) for row in map(stored, digests) if row])
+                    rows = [(digest, vector, zlib.crc32(vector)) for digest, vector in fresh.items()]
+                    cache.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", rows)
+        return np.stack([np.frombuffer(vectors[digest], np.float32) for digest in digests])
 
     def _forward(self, files: list[Path], device_name: str) -> Iterator[Array]:
         """The rows of one block of files after another."""
@@ -85,8 +131,8 @@ class Encoder(Settings):
         from da_core.models.devices import autocast, pick_device
 
         device = pick_device(device_name)
-        on_cpu, read = device.type == "cpu", partial(square_image, size=self.size)
-        network = _on_cpu(self) if on_cpu else _loaded(self).to(device)
+        on_cpu, read = device.type == "cpu", partial(square_image, size=self.size, fit=self.fit)
+        network = _loaded(self, device)
         # On a CPU small batches stay in cache, and run up to twice as fast.
         batch, block = (4, 64) if on_cpu else (128, 512)
 
@@ -104,21 +150,23 @@ class Encoder(Settings):
                 yield np.concatenate(ready)
 
 
+def _arithmetic(device: str) -> str:
+    """The precision in which a device embeds. Asking torch takes seconds, so a machine with no driver is not asked."""
+    if device == "cpu" or (device == "auto" and sys.platform == "linux" and not any(map(os.path.exists, _GPU_DRIVERS))):
+        return "float32"
+    from da_core.models.devices import has_bfloat16, pick_device
+
+    return "bfloat16" if has_bfloat16(pick_device(device)) else "float32"
+
+
 @lru_cache(maxsize=1)
-def _on_cpu(encoder: Encoder) -> "torch.nn.Module":
+def _loaded(encoder: Encoder, device: "torch.device") -> "torch.nn.Module":
     """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
-    from da_core.models.backbones import normalising_in_place
-    from da_core.models.winograd import with_winograd
-
-    return with_winograd(normalising_in_place(_loaded(encoder)))
-
-
-def _loaded(encoder: Encoder) -> "torch.nn.Module":
     import torch
 
-    from da_core.models.backbones import load_backbone, without_idle_tokens
+    from da_core.models.backbones import without_idle_tokens
 
-    return without_idle_tokens(load_backbone(encoder.name, encoder.size)).eval().to(memory_format=torch.channels_last)
+    return without_idle_tokens(encoder.backbone()).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def with_encoder(options: Options, name: str | None) -> Options:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,17 @@ def cache_dir(name: str) -> Path:
 
 
 def file_digest(path: Path) -> str:
+    """A file is hashed once a job, unless it changes meanwhile."""
+    found = path.stat()
+    return _digest(path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def forget_digests() -> None:
+    _digest.cache_clear()
+
+
+@lru_cache(maxsize=2**20)
+def _digest(path: Path, *stamp: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

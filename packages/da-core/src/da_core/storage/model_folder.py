@@ -13,11 +13,14 @@ from safetensors.numpy import load_file, save
 
 from da_core.data import Array
 from da_core.errors import InputError, reading
-from da_core.method import AnyPath
+from da_core.options import AnyPath
 from da_core.report import Report
 from da_core.storage.outputs import staged, vacant
 
-FORMAT_VERSION = 1
+# Since format 2, an adapted folder holds its source model, and an encoder says how it fits an image to its square.
+FORMAT_VERSION, SOURCE_FOLDER = 2, "source"
+
+type State = tuple[dict[str, Any], Mapping[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class StoredModel:
     method: str
     details: Mapping[str, Any]
     weights: Mapping[str, Array]
+    folder: Path = Path()
 
     def save(self, out: Path, report: Report | None = None) -> None:
         with self.saving(out, report):
@@ -54,7 +58,7 @@ class StoredModel:
         folder = Path(folder)
         details = read_details(folder, method)
         with reading(folder / "weights.safetensors", "weights"):
-            return cls(method, details, load_file(folder / "weights.safetensors"))
+            return cls(method, details, load_file(folder / "weights.safetensors"), folder)
 
 
 def read_details(folder: Path, method: str) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """Writing files and folders so that a crash leaves the old output whole, and nothing is replaced unasked."""
 
 import ctypes
+import hashlib
 import os
 import shutil
 import stat
 import sys
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from da_core.errors import InputError
-from da_core.method import AnyPath
+from da_core.options import AnyPath
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -39,6 +40,24 @@ def vacant_for_table(path: AnyPath, overwrite: bool, *inputs: AnyPath, option: s
     if Path(path).suffix.lower() not in ("", ".csv", ".txt", ".xlsx"):
         raise InputError(f"{path}: the output is a table. End its name in .csv or .xlsx.")
     return vacant(path, overwrite, *inputs, option=option)
+
+
+@contextmanager
+def claimed(*paths: AnyPath | None) -> Iterator[None]:
+    """Keep this user's other commands from writing to the same outputs meanwhile."""
+    from filelock import FileLock, Timeout
+
+    with ExitStack() as held:
+        for path in {Path(path).resolve() for path in paths if path}:
+            key = hashlib.sha256(os.fsencode(f"{os.path.expanduser('~')} {path}")).hexdigest()  # noqa: PTH111
+            file = Path(tempfile.gettempdir(), f"da-toolkit-{key[:32]}.lock")
+            try:
+                held.enter_context(FileLock(file).acquire(timeout=0))
+            except Timeout:
+                raise InputError(f"{path}: another command is writing there. Wait, or choose another name.") from None
+            if os.name == "posix":  # elsewhere filelock removes its file itself
+                held.callback(file.unlink, missing_ok=True)
+        yield
 
 
 @contextmanager

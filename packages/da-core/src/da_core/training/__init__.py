@@ -15,8 +15,8 @@ import torch
 
 from da_core.console import progress
 from da_core.errors import InputError
-from da_core.method import Options
 from da_core.models.devices import pick_device
+from da_core.options import Options
 from da_core.report import Curves
 from da_core.storage.cache import cache_dir, fingerprint
 from da_core.storage.outputs import staged

@@ -1,0 +1,89 @@
+"""From label-free checks to a verdict: one rule for every method."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+SOURCE_MODEL = "source model"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One measurement that needs no target label, and its bounds.
+
+    `meaning` tells a non-specialist what was measured. `objection` is the sentence to say if it is out of bounds.
+    A value that could not be measured (None or NaN) is out of bounds.
+    """
+
+    name: str
+    meaning: str
+    value: float | None
+    _: KW_ONLY
+    at_least: float | None = None
+    at_most: float | None = None
+    objection: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", None if self.value is None or math.isnan(self.value) else float(self.value))
+
+    @property
+    def passed(self) -> bool:
+        low, high = -math.inf if self.at_least is None else self.at_least, self.at_most
+        return self.value is not None and low <= self.value <= (math.inf if high is None else high)
+
+    @property
+    def bound(self) -> str:
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        return " and ".join(f"{side} {value:.3g}" for side, value in bounds.items() if value is not None)
+
+
+@dataclass(frozen=True)
+class Candidate[P]:
+    """A named way to adapt, and the predictor that it gave. `change` says in a sentence what it changed.
+
+    One whose checks rule it out before it is fitted carries the source model as its predictor.
+    """
+
+    name: str
+    predictor: P
+    change: str
+    checks: Sequence[Check] = ()
+
+    @property
+    def objection(self) -> str:
+        """Empty if every check passed. Otherwise the first failure's, since later ones often follow from it."""
+        failed = (check for check in self.checks if not check.passed)
+        return next((check.objection or f"Its {check.name} should be {check.bound}." for check in failed), "")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`reason` is for people. `chosen` names the candidate that the user gets, and `checks` has every candidate's."""
+
+    verdict: Literal["adapted", "unchanged"]
+    reason: str
+    _: KW_ONLY
+    chosen: str = SOURCE_MODEL
+    checks: Mapping[str, Sequence[Check]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+
+def decide[P](source: P, candidates: Iterable[Candidate[P]], falls_back: bool = True) -> tuple[P, Verdict]:
+    """The last candidate that passes all its checks, or else the source model. List the boldest last.
+
+    A recipe that does not fall back, as in the papers, takes the last candidate whatever the checks say.
+    """
+    chosen, checks, refusals = Candidate(SOURCE_MODEL, source, ""), {}, list[str]()
+    for candidate in candidates:
+        checks[candidate.name] = candidate.checks
+        if candidate.predictor is not source and not (falls_back and candidate.objection):
+            chosen, refusals = candidate, []
+        elif candidate.objection:
+            refusals.append(f"Not applied: {candidate.name}. {candidate.objection}")
+    warning = chosen.objection and f"This recipe does not fall back, although a check failed. {chosen.objection}"
+    reason = " ".join(filter(None, [chosen.change, warning, *refusals])) or "This recipe has no stage that adapts."
+    word: Literal["adapted", "unchanged"] = "unchanged" if chosen.predictor is source else "adapted"
+    return chosen.predictor, Verdict(word, reason, chosen=chosen.name, checks=checks)
