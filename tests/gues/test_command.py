@@ -62,7 +62,7 @@ def all_ids():
 def test_killed_and_restarted_it_loses_and_repeats_no_image():
     for name in ("=sum,1.jpg", "'=a.jpg", "a\rb.jpg", " é 1.jpg", os.fsdecode(b"\xff.jpg")):
         shutil.copy("eyes/images/0000.jpg", Path("eyes", name))
-    assert subprocess.run(COMMAND, env=os.environ | {"DIE_AT": "8"}).returncode == -signal.SIGKILL
+    assert subprocess.run(COMMAND, env=os.environ | {"DIE_AT": "34"}).returncode == -signal.SIGKILL
     assert len(early := rows()) == 32
     with Path("out/predictions.csv").open("a") as file:
         file.write("images/00")
@@ -86,7 +86,7 @@ def test_following_a_folder_takes_late_and_half_copied_images():
     with subprocess.Popen([*COMMAND, "--follow"]) as running:
         try:
             wait_for(50)
-            with pytest.raises(InputError, match="another `gues adapt`"):
+            with pytest.raises(InputError, match="another command"):
                 gues.adapt("clinic_grader:grade", "eyes", "out")
             Path("eyes/half.jpg").write_bytes(whole), Path("eyes/late.jpg").write_bytes(whole)
             wait_for(52)
@@ -181,7 +181,7 @@ def test_a_trained_grader_answers_alike_from_files_and_as_a_black_box(recipe, ti
     stream = gues.Gues("model", Options(settings={"regrading": {"warm_up": 64}}))
     from da_core.data.images import square_image
 
-    scores = stream.step(np.stack([square_image(Path("eyes", row[0]), 32) for row in rows("source.csv")]))
+    scores = stream.step(np.stack([square_image(Path("eyes", row[0]), 32, "content") for row in rows("source.csv")]))
     np.testing.assert_allclose(scores, np.float64([row[2:] for row in rows("source.csv")]), atol=1e-3)
 
 
@@ -190,9 +190,18 @@ def test_tuning_keeps_the_statistics_of_a_backbone_that_never_saw_the_source(tin
     from da_core.data.images import square_image
 
     gues.train("eyes", "model", options=Options(settings={"encoder": {"name": str(tiny_encoder), "size": 32}}))
-    images = np.stack([square_image(file, 32) for file in sorted(Path("eyes/images").iterdir())])
+    images = np.stack([square_image(file, 32, "content") for file in sorted(Path("eyes/images").iterdir())])
     tuned = gues.Gues("model", Options(recipe="tent")).step(images)
     np.testing.assert_allclose(tuned, gues.Gues("model").predict(images), atol=1e-3)
+
+
+def test_training_and_scoring_keep_to_their_splits(tiny_encoder):
+    splits = ["train"] * 40 + ["test"] * 10
+    lines = [f"eyes/images/{index:04}.jpg,{index % 2 + 2 * (index == 49)},{of}\n" for index, of in enumerate(splits)]
+    Path("all.csv").write_text("image,grade,split\n" + "".join(lines))
+    gues.train("all.csv", "model", options=Options(settings={"encoder": {"name": str(tiny_encoder), "size": 32}}))
+    assert json.loads(Path("model/model.json").read_text())["classes"] == ["0", "1"]
+    assert gues.evaluate(lambda images: [0] * len(images), "all.csv").metrics["images"] == 10
 
 
 def test_a_sixth_grade_is_not_trained_on_by_mistake():
@@ -205,6 +214,7 @@ def test_edited_images_are_saved_and_are_what_the_grader_saw():
     seen = []
     options = Options(recipe="fixed-map")
     gues.adapt(lambda x: seen.extend(x) or [0] * len(x), "eyes", "out", images="edited", options=options)
+    del seen[50:]  # the probe's drawings
     assert np.array_equal(seen, [Image.open(f"edited/{row[0]}.png") for row in rows()])
     with pytest.raises(InputError, match="lies in the target"):
         gues.adapt("clinic_grader:grade", "eyes", "other", images="eyes/edited", options=options)

@@ -13,6 +13,7 @@ import gues
 import numpy as np
 import psutil
 import pytest
+import torch
 import urllib3
 from gues import Calling, InputError, server
 from gues.graders import open_grader
@@ -44,6 +45,12 @@ def answer(value, **calling):
         ([1, 0], {"classes": "low, high"}, np.eye(2)[[1, 0]]),
         ([-2.1, 4.9], {"classes": "1,2,3,4,5", "answers": "grades"}, np.eye(5)[[0, 4]]),
         ([{"b": 0.25, "a": 0.75}] * 2, {"classes": "a,b"}, [[0.75, 0.25]] * 2),
+        ({"embedding": np.ones((2, 7)), "probabilities": P}, {}, P),
+        ({"grade": [0, 3], "score": [0.9, 0.8]}, {}, np.eye(5)[[0, 3]]),
+        ({"logits": torch.tensor(np.log(P), requires_grad=True), "label": [0, 2]}, {}, P),
+        ([{"grade": 3, "confidence": 0.5}] * 2, {}, np.eye(5)[[3, 3]]),
+        ([{"label": "b", "probs": {"b": 0.75, "a": 0.25}}] * 2, {"classes": "a,b"}, [[0.25, 0.75]] * 2),
+        (torch.tensor([[0.25, 0.75]] * 2, dtype=torch.bfloat16), {}, [[0.25, 0.75]] * 2),
         ([-0.7, 2.6], {"answers": "grades"}, np.eye(5)[[0, 3]]),
     ],
 )
@@ -62,6 +69,7 @@ def test_answers(value, calling, expected):
         (None, {}, "a row each"),
         (P * np.nan, {}, "NaN"),
         (P, {"classes": "a,b"}, "3 outputs"),
+        ({"first": P, "second": P}, {}, "first, second"),
         (np.log(P), {"answers": "probabilities"}, "add up"),
     ],
 )
@@ -80,8 +88,20 @@ def test_the_first_answer_names_the_classes_and_a_guess_is_not_stretched():
         binary(IMAGES)
 
 
-def test_onnx_with_floats_must_be_told_their_scale(tmp_path):
-    ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in (("x", [1, 3, 16, 16]), ("y", [1, 3]))]
+@pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16, torch.float64])
+def test_a_module_in_another_precision_with_named_outputs(precision):
+    class Means(torch.nn.Linear):
+        def forward(self, x):
+            return {"features": x.flatten(1), "logits": super().forward(x.mean((2, 3)))}
+
+    logits = (module := Means(3, 4))(torch.tensor(IMAGES).permute(0, 3, 1, 2) / 255)["logits"].detach()
+    said = open_grader(module.to(precision), Calling(pixels="unit", answers="logits"), "cpu")(IMAGES)
+    np.testing.assert_allclose(said, softmax(logits, axis=1), atol=5e-3)
+
+
+@pytest.mark.parametrize(("kind", "error"), [(TensorProto.FLOAT, 1e-5), (TensorProto.FLOAT16, 1e-3)])
+def test_onnx_with_floats_must_be_told_their_scale_and_moves_with_its_stream(kind, error, tmp_path):
+    ports = [helper.make_tensor_value_info(n, kind, s) for n, s in (("x", [1, 3, 16, 16]), ("y", [1, 3]))]
     node = helper.make_node("ReduceMean", ["x"], ["y"], axes=[2, 3], keepdims=0)
     graph = helper.make_graph([node], "means", ports[:1], ports[1:])
     save(
@@ -91,9 +111,11 @@ def test_onnx_with_floats_must_be_told_their_scale(tmp_path):
         open_grader(file, Calling(), "cpu")
     calling = Calling(pixels="imagenet", answers="logits")
     logits = (IMAGES.mean((1, 2)) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    np.testing.assert_allclose(open_grader(file, calling, "cpu")(IMAGES), softmax(logits, axis=1), atol=1e-5)
+    np.testing.assert_allclose(open_grader(file, calling, "cpu")(IMAGES), softmax(logits, axis=1), atol=error)
 
     gues.adapt(file, target := write_fundi(tmp_path / "eyes", 3, Camera()), tmp_path / "out", calling=calling)
+    tmp_path = tmp_path.rename(f"{tmp_path}-moved")
+    target, file = tmp_path / "eyes", tmp_path / "m.onnx"
     gues.predict(tmp_path / "out", target, tmp_path / "again.csv")
     assert sorted((tmp_path / "again.csv").read_text().split()) == sorted(
         (tmp_path / "out/predictions.csv").read_text().split()
@@ -159,13 +181,30 @@ def test_a_folder_holds_no_credential_and_sends_nothing_by_itself(tmp_path):
     assert not any(b"secret" in file.read_bytes() for file in out.iterdir())
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [None, "images"])
+@pytest.mark.parametrize(("dtype", "pixels", "white"), [("uint8", None, 1), ("float32", "unit", 255)])
+def test_mlflow_hands_the_model_the_type_of_its_signature(name, dtype, pixels, white, monkeypatch):
+    from mlflow.pyfunc.scoring_server import infer_and_parse_data
+    from mlflow.types import Schema, TensorSpec
+
+    def request(self, method, url, json, **_):
+        seen.append(infer_and_parse_data(json, Schema([TensorSpec(np.dtype(dtype), (-1, 16, 16, 3), name)])))
+        return urllib3.HTTPResponse(b'{"predictions": [1, 2]}', status=200)
+
+    seen = []
+    monkeypatch.setattr(urllib3.PoolManager, "request", request)
+    open_grader("http://127.0.0.1", Calling(pixels=pixels), "cpu")(IMAGES)
+    np.testing.assert_allclose(seen[0][name] if name else seen[0], (IMAGES / white).astype(dtype), strict=True)
+
+
 MLFLOW_MODEL = """
 import mlflow
 
 class Means(mlflow.pyfunc.PythonModel):
     def predict(self, context, model_input, params=None):
         assert model_input.dtype == "uint8"
-        return model_input.mean((1, 2))
+        return {"embedding": model_input.max((1, 2)), "logits": model_input.mean((1, 2))}
 
 mlflow.models.set_model(Means())
 """

@@ -20,7 +20,7 @@ def batches(
     size, ids, images = stream.grader.calling.size or stream.recipe.size, list[str](), list[Array]()
     for name, file in files:
         try:
-            image = square_image(file, size) if size else np.asarray(open_image(file))
+            image = square_image(file, size, stream.grader.fit) if size else np.asarray(open_image(file))
         except InputError as error:
             if not skip:
                 raise

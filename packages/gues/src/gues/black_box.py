@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
+from da_core.data.columns import heading
 from da_core.data.grades import in_grade_order, severity
+from da_core.data.images import Fit
 from da_core.data.tables import class_name
+from da_core.models.user_models import answer_among
 from scipy.special import expit, softmax
 
 from gues.calling import Answers, Calling
@@ -17,10 +20,16 @@ if TYPE_CHECKING:
     from torch import nn
 
 RETINOPATHY = ("0", "1", "2", "3", "4")
+GRADE_COLUMNS = ("label", "labels", "grade", "grades", "class", "prediction", "diagnosis", "level")
+LEAST_PROBABILITY = 1e-6
 
 
 class AnswerError(InputError):
     """The grader was reached, but failed. One image may be to blame."""
+
+
+class ServerError(InputError):
+    """The grader was not reached."""
 
 
 @dataclass
@@ -28,6 +37,7 @@ class BlackBox:
     """The first answer settles the `classes` and `answers` of `calling`: a later one alone could be ambiguous.
 
     `record` is what a model folder says about this grader, and `weights` what it keeps of one from `gues train`.
+    `fit` says how an image file is brought to the size of `calling`.
     """
 
     name: str
@@ -36,6 +46,7 @@ class BlackBox:
     record: Mapping[str, Any]
     network: "Callable[[], nn.Module] | None" = None
     weights: Mapping[str, Array] = field(default_factory=dict)
+    fit: Fit = "content"
 
     def __post_init__(self) -> None:
         given = self.calling.classes
@@ -71,10 +82,7 @@ class BlackBox:
 
     def _ask(self, images: Array) -> Array:
         try:
-            answer = self.function(images.copy())  # a function may write to its input
-            answer = answer.numpy(force=True) if hasattr(answer, "detach") else answer
-            answer = answer.to_dict("records") if hasattr(answer, "columns") else answer
-            values = np.asarray(self._by_name(answer) if isinstance(answer, list) else answer)
+            values = self._values(self.function(images.copy()))  # a function may write to its input
         except InputError:
             raise
         except Exception as error:  # the user's own code may raise anything
@@ -85,15 +93,22 @@ class BlackBox:
             raise AnswerError(f"{self.name}: answered with NaN or infinity. Give probabilities, logits or grades.")
         return values.reshape(len(images), -1)
 
-    def _by_name(self, rows: list[Any]) -> list[Any]:
-        """Rows that name their columns, as a data frame's records do, name the classes."""
-        if not (rows and isinstance(rows[0], Mapping)):
-            return rows
-        if len(names := tuple(map(class_name, rows[0]))) == 1:
-            return [list(row.values()) for row in rows]
-        self.calling = replace(self.calling, classes=self.classes or names)
-        order = [names.index(name) for name in self.classes] if set(names) == set(self.classes) else range(len(names))
-        return [[list(row.values())[index] for index in order] for row in rows]
+    def _values(self, answer: Any) -> Array:
+        """An array from a tensor, from named outputs, or from a data frame or its records."""
+        if hasattr(answer, "detach"):
+            return (answer.float() if answer.is_floating_point() else answer).numpy(force=True)
+        if isinstance(answer, Mapping):
+            return self._values(answer[output_of(answer, self.name)])
+        rows = answer.to_dict("records") if hasattr(answer, "columns") else answer
+        if not (isinstance(rows, list) and rows and isinstance(rows[0], Mapping)):
+            return np.asarray(rows)
+        columns = {class_name(name): [row[name] for row in rows] for name in rows[0]}
+        nested = any(np.ndim(value) or isinstance(value, Mapping) for value in rows[0].values())
+        if nested or len(columns) == 1 or any(heading(name) in GRADE_COLUMNS for name in columns):
+            return self._values(columns)
+        self.calling = replace(self.calling, classes=self.classes or tuple(columns))
+        order = self.classes if set(columns) == set(self.classes) else columns
+        return np.column_stack([columns[name] for name in order])
 
     def _kind(self, values: Array) -> Answers:
         if values.dtype.kind not in "fiub" or (values.shape[1] == 1 and (values == values.round()).all()):
@@ -136,6 +151,13 @@ class BlackBox:
                 "Name them all with --classes, or say what it answers with --answers."
             )
         return [columns[name] for name in names]
+
+
+def output_of(outputs: Mapping[str, Any], origin: str) -> str:
+    """The output that holds the answer. A single number beside a grade is only a confidence."""
+    grades = [name for name in outputs if heading(name) in GRADE_COLUMNS]
+    rows = [name for name, values in outputs.items() if np.ndim(values[0]) or isinstance(values[0], Mapping)]
+    return answer_among([*dict.fromkeys(grades + rows)] if grades else list(outputs), origin)
 
 
 def _are_shares(values: Array) -> bool:

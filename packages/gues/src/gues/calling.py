@@ -22,11 +22,11 @@ class Calling:
     classes
         The name of each of the grader's outputs, with commas between. Unless given, they are the grades 0, 1, 2 and up.
     size
-        Send each image file's centre square at this many pixels a side, instead of the image as it is.
+        Send each image file as a square of this many pixels a side, without black margins, instead of as it is.
     answers
         What the grader answers with. Needed only where its first answer leaves a doubt.
     pixels
-        For an ONNX file or torch module that takes floats: imagenet (normalised), unit (0 to 1) or raw (0 to 255).
+        For an ONNX file, torch module or server of floats: imagenet (normalised), unit (0 to 1) or raw (0 to 255).
     timeout
         The seconds to wait for a model server, at each of four tries.
     """

@@ -7,7 +7,7 @@ import torch
 from da_core import Options
 from da_core.data import Array, Labelled
 from da_core.data.images import require_readable, square_image
-from da_core.models.backbones import crops, load_backbone
+from da_core.models.backbones import crops
 from da_core.models.devices import autocast
 from da_core.models.encoder import Encoder
 from da_core.training import Trainer
@@ -23,7 +23,7 @@ def finetuned(
 ) -> dict[str, Array]:
     require_readable(files := data.inputs.items)
     trainer = Trainer.start(options, encoder, settings, files, data.labels)
-    network = Classifier(load_backbone(encoder.name, encoder.size), len(data.classes), bias=False).to(trainer.device)
+    network = Classifier(encoder.backbone(), len(data.classes), bias=False).to(trainer.device)
     groups = [
         {"params": [v for name, v in network.named_parameters() if name.endswith("bias") == bias], "factor": 1 + bias}
         for bias in (False, True)
@@ -39,7 +39,7 @@ def finetuned(
         for group in optimiser.param_groups:
             group["lr"] = settings.learning_rate * share * group["factor"]
         rows = torch.randperm(len(files))[: settings.batch].numpy()
-        images = (Image.fromarray(square_image(files[row], encoder.size * 8 // 7)) for row in rows)
+        images = (Image.fromarray(square_image(files[row], encoder.size * 8 // 7, encoder.fit)) for row in rows)
         pixels = crops(images, encoder.size, augment=True).to(trainer.device)
         with autocast(trainer.device):
             scores = network(pixels)

@@ -31,7 +31,8 @@ def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
         return _function(grader, name, calling, device)
     if (text := str(grader)).lower().startswith(("http://", "https://")):
         name, ask = server_grader(text, calling.timeout)
-        return BlackBox(name, ask, calling, {"kind": "server", "name": name})
+        scaled = _scaling(calling, name, floats=calling.pixels is not None)
+        return BlackBox(name, lambda images: ask(scaled(images)), calling, {"kind": "server", "name": name})
     if Path(text).is_dir():
         calling.require_plain(text)
         return SourceModel.load(Path(text)).black_box(text, device)
@@ -57,18 +58,24 @@ def _function(function: Callable[[Array], Any], name: str, calling: Calling, dev
     return BlackBox(name, partial(logits, network), calling, record, lambda: network)
 
 
+def _scaling(calling: Calling, name: str, floats: bool) -> Callable[[Array], Array]:
+    if not floats:
+        return lambda images: images
+    mean, std = (np.array(part, np.float32) for part in calling.scaling(name))
+    return lambda images: (images - mean) / std
+
+
 def _onnx(file: Path, calling: Calling) -> BlackBox:
     require_onnx(str(file), "gues", ["onnxruntime"])
     with reading(file, "an ONNX model"):
-        model = OnnxModel(file)
+        model = OnnxModel(file, str(file))
     if len(model.shape) != 4 or 3 not in (model.shape[1], model.shape[3]):
         raise InputError(f"{file}: takes input of shape {model.shape}. Export it for batches of RGB images.")
     channels_last = model.shape[3] == 3
-    scaling = None if "uint8" in model.type else [np.array(part, np.float32) for part in calling.scaling(str(file))]
+    scaled = _scaling(calling, str(file), floats=model.dtype.kind == "f")
 
     def ask(images: Array) -> Any:
-        x = (images - scaling[0]) / scaling[1] if scaling else images
-        return model(x if channels_last else np.ascontiguousarray(x.transpose(0, 3, 1, 2)))
+        return model(scaled(images) if channels_last else np.ascontiguousarray(scaled(images).transpose(0, 3, 1, 2)))
 
     side = model.shape[2]
     calling = replace(calling, size=side) if isinstance(side, int) else calling

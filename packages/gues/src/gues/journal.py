@@ -9,9 +9,10 @@ from itertools import islice
 from pathlib import Path
 
 from da_core import InputError
-from da_core.data.tables import plain
+from da_core.data.tables import plain, write_table
 from da_core.errors import reading
 from da_core.evaluation.classification import Predictions
+from da_core.storage.outputs import staged
 
 
 def append(file: Path, predictions: Predictions) -> None:
@@ -38,5 +39,16 @@ def answered(file: Path, at_least: int) -> Iterator[str]:
                 raw.write(b"\n")
             elif not last.endswith(b"\n"):
                 raw.truncate(raw.tell() - len(last))
-        with file.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
-            yield from (plain(row[0]) for row in islice(csv.reader(text), 1, None) if row)
+        yield from (plain(row[0]) for row in islice(_rows(file), 1, None))
+
+
+def copy_to_workbook(file: Path, workbook: Path) -> None:
+    """A workbook cannot be appended to, so it is written anew."""
+    rows = _rows(file)
+    with staged(workbook) as scratch:
+        write_table(scratch, next(rows), ([*map(plain, row[:2]), *map(float, row[2:])] for row in rows))
+
+
+def _rows(file: Path) -> Iterator[list[str]]:
+    with file.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+        yield from filter(None, csv.reader(text))

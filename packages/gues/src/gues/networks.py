@@ -8,6 +8,7 @@ from da_core.data import Array
 from da_core.models.backbones import normalised
 from torch import Tensor, nn
 
+from gues.black_box import output_of
 from gues.calling import Calling
 
 
@@ -53,17 +54,20 @@ class Scaled(nn.Module):
 
     def __init__(self, module: nn.Module, calling: Calling, name: str) -> None:
         super().__init__()
-        self.module, self.scaling = module, calling.scaling(name)
+        self.module, self.name = module, name
+        self.register_buffer("scaling", torch.tensor(calling.scaling(name)), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        mean, std = (torch.tensor(values, device=pixels.device) for values in self.scaling)
-        return self.module(((pixels - mean) / std).permute(0, 3, 1, 2))
+        mean, std = self.get_buffer("scaling")
+        precision = next((value.dtype for value in self.parameters() if value.is_floating_point()), torch.float32)
+        answer = self.module(((pixels - mean) / std).permute(0, 3, 1, 2).to(precision))
+        return (answer[output_of(answer, self.name)] if isinstance(answer, Mapping) else answer).float()
 
 
 @torch.inference_mode()
 def logits(network: nn.Module, images: Array) -> Array:
     """On a CPU small batches stay in cache, and run up to twice as fast."""
-    pixels = torch.tensor(images, device=next(network.parameters()).device)
+    pixels = torch.tensor(images, device=next(network.buffers()).device)
     return torch.cat([network.eval()(part) for part in pixels.split(4 if pixels.is_cpu else 128)]).numpy(force=True)
 
 

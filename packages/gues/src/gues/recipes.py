@@ -61,7 +61,7 @@ class Recipe(Settings):
     `size` stands in for --size, since batch statistics need batches of one shape.
     """
 
-    encoder: Encoder = Encoder()
+    encoder: Encoder = Encoder(fit="content")
     c: PositiveFloat = 0.01
     finetuning: Finetuning | None = None
     batch: int = Field(default=16, ge=1, le=1024)
@@ -78,7 +78,7 @@ class Recipe(Settings):
 
 
 def _published(generator: Generator | None, tuning: Tuning | None = None) -> Recipe:
-    deit = Encoder(name="deit_base_patch16_224.fb_in1k")
+    deit = Encoder(name="deit_base_patch16_224.fb_in1k", fit="content")
     return Recipe(encoder=deit, finetuning=Finetuning(), batch=64, size=224, generator=generator, tuning=tuning)
 
 

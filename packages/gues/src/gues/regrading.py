@@ -7,12 +7,12 @@ from da_core.data import Array
 from scipy.special import softmax
 
 from gues.answerers import Answerer
-from gues.black_box import BlackBox
+from gues.black_box import LEAST_PROBABILITY, BlackBox
 from gues.policy import MOST_BETTER_ORDERS, Blend, Decision, Pooling, better_orders
 from gues.recipes import Regrading
 from gues.spots import spot_score
 
-LEAST_PROBABILITY, BARE_GRADE_SLOPE = 1e-6, 6
+BARE_GRADE_SLOPE = 6
 
 
 class Regrader(Answerer):

@@ -9,7 +9,7 @@ import urllib3
 from da_core import InputError
 from da_core.data import Array
 
-from gues.black_box import AnswerError
+from gues.black_box import AnswerError, ServerError, output_of
 
 MOST_PIXELS, PIXELS_A_REQUEST = 1024**2, 2**20
 RETRIES = urllib3.Retry(
@@ -24,7 +24,10 @@ RETRIES = urllib3.Retry(
 
 
 def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], list[Any]]]:
-    """The address without anything secret, and the function that asks there."""
+    """The address without anything secret, and the function that asks there.
+
+    JSON has no types of numbers: MLflow casts the pixels to the type in the model's signature.
+    """
     try:
         url = urllib3.util.parse_url(address)
     except urllib3.exceptions.LocationParseError:
@@ -48,19 +51,19 @@ def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], 
             )
         except urllib3.exceptions.HTTPError as error:
             cause = type(getattr(error, "reason", error)).__name__
-            raise InputError(f"{name}: no answer in 4 tries ({cause}). Check the server, or raise --timeout.") from None
+            raise ServerError(f"{name}: no answer in 4 tries ({cause}). Check it, or raise --timeout.") from None
         if response.status != 200:
             said = " ".join(response.data[:300].decode(errors="replace").split())
             fault = f"{name}: answered with status {response.status} ({said})."
             if response.status in (400, 413, 422, 500):
-                raise AnswerError(f"{fault} It was sent uint8 images of shape {images.shape}; --size changes that.")
+                raise AnswerError(f"{fault} It was sent images of shape {images.shape}; --size changes that.")
             cure = (
                 "Put a token in GUES_TOKEN." if response.status in (401, 403) else "Check the address and the server."
             )
-            raise InputError(f"{fault} {cure}")
+            raise ServerError(f"{fault} {cure}")
         predictions = response.json()["predictions"]
-        if isinstance(predictions, dict):  # a named tensor
-            (predictions,) = predictions.values()
+        if isinstance(predictions, dict):  # named tensors
+            return predictions[output_of(predictions, name)]
         return predictions
 
     def ask(images: Array) -> list[Any]:

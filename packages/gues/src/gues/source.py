@@ -67,7 +67,7 @@ class SourceModel:
 
         record = {"kind": "trained", "encoder": self.encoder.model_dump(), "digest": fingerprint(dict(self.weights))}
         calling = Calling(classes=self.classes, size=self.encoder.size, answers="logits")
-        return BlackBox(name, ask, calling, record, network, prefixed("grader", self.weights))
+        return BlackBox(name, ask, calling, record, network, prefixed("grader", self.weights), self.encoder.fit)
 
     def stored(self) -> StoredModel:
         box = self.black_box("", "cpu")
@@ -79,17 +79,16 @@ class SourceModel:
         with unpacking(folder):
             if (grader := stored.details["grader"])["kind"] != "trained":
                 raise InputError(f"{folder} holds what was learned about {grader['name']}. Give that grader itself.")
-            encoder = Encoder.model_validate(grader["encoder"])
+            encoder = Encoder.stored(grader["encoder"], folder)
             return cls(encoder, tuple(stored.details["classes"]), under("grader", stored.weights))
 
     def _network(self, device: str) -> "nn.Module":
         import torch
-        from da_core.models.backbones import load_backbone
         from da_core.models.devices import pick_device
 
         from gues.networks import Classifier, restore
 
-        backbone = load_backbone(self.encoder.pinned().name, self.encoder.size, pretrained=self.frozen)
+        backbone = self.encoder.backbone(pretrained=self.frozen)
         for layer in backbone.modules() if self.frozen else ():
             if isinstance(layer, torch.nn.BatchNorm2d):
                 # These statistics are not the source's, so the target's cannot stand in for them.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from da_core import DEFAULTS, InputError, Options
@@ -36,6 +36,7 @@ class Stream:
 
     def __init__(self, grader: BlackBox, recipe: Recipe, seed: int = 0, device: str = "auto") -> None:
         self.grader, self.recipe, self.history = grader, recipe, History()
+        self.probe: Mapping[str, Any] | None = None
         self.editor: FixedMap | None = None
         self.answerer = Regrader(grader, recipe.regrading) if recipe.regrading else Answerer(grader)
         if settings := recipe.generator:

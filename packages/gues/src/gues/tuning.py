@@ -29,7 +29,7 @@ class Tuner(Answerer):
         super().__init__(grader)
         if not grader.network:
             raise InputError(f"{grader.name}: this recipe needs weights. Give a `gues train` folder or a torch module.")
-        self.network, tent = copy.deepcopy(grader.network()), settings.method == "tent"
+        self.network, tent = copy.deepcopy(grader.network()).float(), settings.method == "tent"
         kinds = (_BatchNorm, nn.LayerNorm, nn.GroupNorm) if tent else (nn.Linear,)
         if not (layers := [layer for layer in self.network.modules() if isinstance(layer, kinds)]):
             raise InputError(

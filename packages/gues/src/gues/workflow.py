@@ -1,19 +1,19 @@
 """What `train`, `predict` and `evaluate` do, from the user's files to what they get."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from da_core import AnyPath, InputError, Options, Scores
 from da_core.console import progress
-from da_core.data import Unlabelled
+from da_core.data import Array, Labelled, Unlabelled
 from da_core.data.grades import gradable
-from da_core.data.images import IMAGE_SUFFIXES
-from da_core.data.labels import labelled_files, plain_files
-from da_core.data.samples import require_classes
+from da_core.data.samples import Samples, images_of, read_labelled, read_unlabelled, require_classes
+from da_core.data.splits import TESTING, TRAINING
 from da_core.evaluation.classification import Predictions
 from da_core.models.encoder import with_encoder
 from da_core.storage.model_folder import vacant_for_model
-from da_core.storage.outputs import vacant_for_table
+from da_core.storage.outputs import claimed, vacant_for_table
 
 from gues.batches import batches
 from gues.black_box import RETINOPATHY
@@ -28,7 +28,7 @@ from gues.stream import Stream
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
     out, recipe = vacant_for_model(out, options.overwrite), chosen_recipe(with_encoder(options, encoder))
-    require_classes(data := gradable(labelled_files(Path(source), IMAGE_SUFFIXES)))
+    require_classes(data := _graded(source, TRAINING))
     if data.classes == (*RETINOPATHY, "5"):
         raise InputError(
             f"{source}: has a grade 5, which in DDR means ungradable. Label those images `ungradable` or, "
@@ -40,13 +40,23 @@ def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) 
 def predict(
     model: Grader, data: AnyPath, out: AnyPath, grader: Grader | None, calling: Calling, options: Options
 ) -> None:
-    out = vacant_for_table(out, options.overwrite, data)
-    _predictions(model, plain_files(Path(data), IMAGE_SUFFIXES), grader, calling, options.device).write(out)
+    with claimed(out):
+        out = vacant_for_table(out, options.overwrite, data)
+        _predictions(model, _images(read_unlabelled(data)), grader, calling, options.device).write(out)
 
 
 def evaluate(model: Grader, data: AnyPath, grader: Grader | None, calling: Calling, options: Options) -> Scores:
-    truth = gradable(labelled_files(Path(data), IMAGE_SUFFIXES))
+    truth = _graded(data, TESTING)
     return grade_scores(_predictions(model, truth.inputs, grader, calling, options.device), truth)
+
+
+def _images(data: Unlabelled[Samples]) -> Unlabelled[list[Path]]:
+    return data.at(range(len(data)), images_of(data))
+
+
+def _graded(path: AnyPath, splits: Sequence[str]) -> Labelled[list[Path], Array]:
+    data = read_labelled(path, splits)
+    return gradable(Labelled(_images(data.inputs), data.labels, data.classes, data.groups))
 
 
 def _predictions(
