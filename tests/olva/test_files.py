@@ -5,10 +5,11 @@ import json
 import nibabel
 import numpy as np
 import pytest
+from da_core.data.splits import TESTING
 from olva import InputError
 from olva.layouts import read_labelled, read_unlabelled
 from olva.nifti import Volume, labels_for
-from olva.structures import find_structures, to_classes, to_values
+from olva.structures import find_regions, find_structures, to_classes, to_values
 
 VOXELS = np.arange(60, dtype=np.int16).reshape(3, 4, 5)
 AFFINE = np.diag([1.0, 2, 3, 1])
@@ -39,6 +40,10 @@ def touched(folder, *names):
         ("case_0/imaging.nii.gz", "case_0/segmentation.nii.gz", []),
         ("p1/t2.nii", "p1/t2_segm.nii", []),
         ("image_ct_1003.nii.gz", "gth_ct_1003.nii.gz", []),
+        ("images/a.nii", "images/a_mask.nii", []),
+        ("images/a_img.nii", "masks/a_seg.nii", []),
+        ("images/e\u0301.nii", "labels/\xe9.nii", []),
+        ("p001/p001_frame01.nii.gz", "p001/p001_frame01_gt.nii.gz", ["p001/p001_4d.nii.gz"]),
     ],
 )
 def test_layouts(tmp_path, scan, mask, others):
@@ -70,9 +75,76 @@ def test_nnunets_test_set_is_scored_and_never_trained_on(tmp_path):
     names = ("Tr/c_0000.nii", "Tr/c_0001.nii", "Ts/d.nii")
     touched(tmp_path, *(kind + name for kind in ("images", "labels") for name in names))
     assert read_labelled(tmp_path).inputs.ids == ["imagesTr/c_0000.nii", "imagesTr/c_0001.nii"]
-    assert read_labelled(tmp_path, to_score=True).labels == [tmp_path / "labelsTs/d.nii"]
+    assert read_labelled(tmp_path, TESTING).labels == [tmp_path / "labelsTs/d.nii"]
     with pytest.raises(InputError, match="all masks"):
         read_unlabelled(tmp_path / "labelsTr")
+
+
+@pytest.mark.parametrize("channel", ["", "_0000"])
+def test_case_names_in_role_folders_are_free(tmp_path, channel):
+    cases = ["p_v1.0_scan", "p_v1.0", "p_v1.0_img", "image_p", "p_gt", "gth_p", "seg", "p", "p_0000", "p_0001"]
+    pairs = {tmp_path / f"imagesTr/{case}{channel}.nii": tmp_path / f"labelsTr/{case}.nii" for case in cases}
+    data = read_labelled(touched(tmp_path, *pairs, *pairs.values()))
+    assert dict(zip(data.inputs.items, data.labels, strict=True)) == pairs
+
+
+@pytest.mark.parametrize(
+    ("scan", "mask"),
+    [
+        ("{}/images/a.nii", "{}/labels/a.nii"),
+        ("images/{}/a.nii", "labels/{}/a.nii"),
+        ("{}_images/a.nii", "{}_masks/a.nii"),
+        ("mr_{}/p1/a.nii", "mr_{}/p1/a_gt.nii"),
+    ],
+)
+def test_split_folders_are_kept_apart(tmp_path, scan, mask):
+    touched(tmp_path, *(name.format(split) for name in (scan, mask) for split in ("Training", "val", "test")))
+    assert read_labelled(tmp_path).labels == [tmp_path / mask.format("Training")]
+    assert read_labelled(tmp_path, TESTING).labels == [tmp_path / mask.format("test")]
+
+
+def test_files_that_are_left_out_are_counted(tmp_path, caplog):
+    names = ("images/a.nii", "labels/a.nii", "labels/b.nii", "labels/c.nii", "images/d.nrrd", "test/e.nii")
+    assert len(read_labelled(touched(tmp_path, *names))) == 1
+    assert all(count in caplog.text for count in ("2 masks without a scan", "1 file such as d.nrrd", "1 scan of a"))
+
+
+@pytest.mark.parametrize(("qform", "sform"), [(1, [1, 1, 1, 1]), (1, [0, 0, 0, 1]), (0, [-1, 1, 1, 1])])
+def test_an_sform_without_a_scale_does_not_hide_the_spacing(tmp_path, qform, sform):
+    image, affine = nibabel.Nifti1Image(VOXELS, None), np.diag([-1.5, 1.5, 10, 1])
+    image.header.set_qform(affine, qform)
+    image.header.set_sform(np.diag(sform), 1)
+    image.to_filename(tmp_path / "a.nii")
+    np.testing.assert_allclose(Volume.open(tmp_path / "a.nii").affine, affine, atol=1e-6)
+
+
+def test_an_sform_with_a_scale_is_believed(tmp_path):
+    image = nibabel.Nifti1Image(VOXELS, None)
+    image.header.set_qform(np.diag([5, 5, 5, 1]), 1)
+    image.header.set_sform(AFFINE, 2)
+    image.to_filename(tmp_path / "a.nii")
+    np.testing.assert_array_equal(Volume.open(tmp_path / "a.nii").affine, AFFINE)
+
+
+def test_a_folder_of_predictions_is_not_the_truth(tmp_path):
+    with pytest.raises(InputError, match="predictions, not true masks"):
+        read_labelled(touched(tmp_path, "images/a.nii", "masks/a.nii", "masks/plausibility.csv"))
+    assert read_labelled(touched(tmp_path, "labels/a.nii")).labels == [tmp_path / "labels/a.nii"]
+
+
+def test_a_copied_prediction_is_not_the_truth_until_it_is_corrected(tmp_path):
+    scan = Volume.open(saved(tmp_path / "a.nii"))
+    scan.write_mask(VOXELS % 3, tmp_path / "mask.nii")
+    with pytest.raises(InputError, match="prediction, unchanged"):
+        labels_for(scan, tmp_path / "mask.nii")
+    nibabel.Nifti1Image(VOXELS % 2, AFFINE, nibabel.load(tmp_path / "mask.nii").header).to_filename(tmp_path / "b.nii")
+    np.testing.assert_array_equal(labels_for(scan, tmp_path / "b.nii"), VOXELS % 2)
+
+
+def test_a_description_saved_on_windows_is_read(tmp_path):
+    labels = {"background": 0, "côté": [1, 2], "core": 2}
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}, ensure_ascii=False), "cp1252")
+    assert find_regions(tmp_path) == {"côté": [1, 2], "core": [2]}
 
 
 def test_earlier_predictions_among_the_scans_are_not_scans(tmp_path):

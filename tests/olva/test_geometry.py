@@ -71,6 +71,18 @@ def test_anatomy_is_found_off_centre_in_a_wide_scan(model, tmp_path):
     assert dice(segment(model, saved(tmp_path, wide))[0], np.pad(truth, margins)) > 80
 
 
+@pytest.mark.parametrize(("axis", "count"), [(0, 2), (1, 3)])
+def test_every_organ_of_a_wide_scan_is_segmented(model, tmp_path, axis, count):
+    scans, truths, affines = zip(*(phantom(MODALITIES["mr"], seed) for seed in range(count)), strict=True)
+    mask, _ = segment(model, saved(tmp_path, nibabel.Nifti1Image(np.concatenate(scans, axis), affines[0])))
+    assert min(map(dice, np.split(mask, count, axis), truths)) > 75
+
+
+def test_a_scan_a_little_wider_than_the_window_loses_no_margin():
+    window = Window.centred(header((174, 170, 1), np.eye(3)), GRID)
+    assert window.restore(one_hot(torch.ones(1, 64, 64), 2)).all()
+
+
 def test_sampling_puts_each_pixel_where_the_affine_says():
     window = Window.centred(header((100, 200, 5), np.diag([2, 1, 9])), GRID)
     x, y, _ = np.meshgrid(np.arange(100) * 2.0, np.arange(200.0), np.arange(5), indexing="ij")
@@ -110,13 +122,6 @@ def test_at_exactly_45_degrees_storage_order_does_not_choose_the_axes(about):
     orders = itertools.permutations(range(3))
     first, *others = (Axes.of(header((9, 9, 9), turn[:, order]), PLANES["axial"]).directions for order in orders)
     np.testing.assert_allclose(others, [first] * 5, atol=1e-6)
-
-
-def test_only_a_mask_at_an_edge_inside_the_scan_counts_as_cut():
-    window, classes = Window.centred(header((300, 160, 1), np.eye(3)), GRID), np.zeros((1, 64, 64), np.uint8)
-    classes[0, :, 5:9] = 1
-    assert not window.cuts(classes)
-    assert window.cuts(classes.swapaxes(1, 2))
 
 
 def test_a_header_in_the_wrong_unit_is_refused():

@@ -9,6 +9,7 @@ from dataclasses import replace
 import nibabel
 import numpy as np
 import olva
+import pandas as pd
 import pytest
 import torch
 from da_core.training import Trainer
@@ -76,6 +77,20 @@ def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path,
     assert 80 < dice == pytest.approx(np.mean([float(row["dice"]) for row in table]), abs=0.01)
     ours, truth = mask.get_fdata() == 205, nibabel.load(scans / "labels/phantom000.nii.gz").get_fdata() == 205
     assert float(table[0]["dice"]) == pytest.approx(200 * (ours & truth).sum() / (ours.sum() + truth.sum()))
+
+
+def test_nnunets_regions_are_scored_into_a_workbook(world, trained, tmp_path):
+    scans = shutil.copytree(world / "test", tmp_path / "scans")
+    (scans / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "all": [205, 500, 600], "=in": 500}}))
+    scores = olva.evaluate(trained, scans, table=tmp_path / "scores.xlsx")
+    olva.predict(trained, scans, tmp_path / "masks")
+    ours, truth = (
+        nibabel.load(f / "phantom000.nii.gz").get_fdata() > 0 for f in (tmp_path / "masks", scans / "labels")
+    )
+    table = pd.read_excel(tmp_path / "scores.xlsx")
+    assert table.structure.tolist() == ["all", "=in"] * 2
+    assert table.dice[0] == pytest.approx(200 * (ours & truth).sum() / (ours.sum() + truth.sum()))
+    assert scores.headline == pytest.approx(table.dice.mean())
 
 
 def test_single_slices_with_upper_case_names_and_no_orientation(world, tmp_path):

@@ -74,7 +74,7 @@ def evaluate(model: AnyPath, data: AnyPath, /, *, table: AnyPath | None = None, 
     data
         NIfTI scans with masks.
     table
-        A CSV file to write, with one row for each scan and structure.
+        A .csv or .xlsx file to write, with one row for each scan and structure.
     """
     from olva import workflow
 

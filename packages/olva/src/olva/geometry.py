@@ -27,7 +27,7 @@ PLANES = {
     "sagittal": np.array([[1, 0, 0], [0, 0, -1], [0, -1, 0]]),
 }
 SLACK = 1.1
-"""A scan up to this many windows wide is simply centred, and loses a thin margin."""
+"""A scan up to this many windows wide is shrunk to fit one, by less than augmentation does."""
 MOST_ZOOM = 10
 # A scan turned by exactly 45° is as near to one axis as to another; its storage order must not be what decides.
 _TIE_BREAK = 1e-4 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])
@@ -127,13 +127,13 @@ class Window:
                 f"{scan.path}: is {width:.3g} mm wide, but the model's window is {grid.window_mm:.3g} mm. "
                 "Check the voxel size and its unit in the header."
             )
-        return cls(axes, grid, axes.extent[1:] / 2)
+        fitted = [side for side in axes.extent[1:].tolist() if side <= SLACK * grid.window_mm]
+        return cls(axes, grid.model_copy(update={"window_mm": max([grid.window_mm, *fitted])}), axes.extent[1:] / 2)
 
     @property
     def play(self) -> Array:
         """How far the centre can move from the middle of the scan, along rows and columns."""
-        extent = self.axes.extent[1:]
-        return np.where(extent > SLACK * self.grid.window_mm, (extent - self.grid.window_mm) / 2, 0)
+        return np.maximum(self.axes.extent[1:] - self.grid.window_mm, 0) / 2
 
     def moved_to(self, centre: Array) -> "Window":
         middle = self.axes.extent[1:] / 2
@@ -163,13 +163,6 @@ class Window:
 
     def on_scan(self, axis: int) -> Array:
         return (self.positions(axis) > 0) & (self.positions(axis) < self.axes.extent[axis])
-
-    def cuts(self, classes: Array) -> bool:
-        """Whether a mask on the window touches an edge beyond which the scan goes on for over two pixels."""
-        beyond = np.column_stack([self.start[1:], self.axes.extent[1:] - self.start[1:] - self.grid.window_mm])
-        return bool(
-            classes.any() and (beyond[bounds(classes)[1:] == (0, self.grid.size)] > 2 * self.grid.pixel_mm).any()
-        )
 
     def sample(self, voxels: Array, chosen: Array | slice = slice(None)) -> Tensor:
         """The scan's voxels on the window's slices, averaged where it is coarser. Beyond the scan, its edge goes on."""

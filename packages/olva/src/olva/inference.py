@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,16 +21,18 @@ from olva.slices import Stack
 from olva.structures import to_values
 
 BATCH = 8
+LIKE_THE_BEST = 2 / 3
 VIEWS = ((0.25, 1.12), (-0.25, 0.92))
 """Turns in radians and zooms, to average with the plain view."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """For one stack: slices × classes × size × size, a plausibility from 0 to 100, and one code a slice."""
+    """For one stack: slices × classes × size × size, plausibility from 0 to 100, also by class, and codes."""
 
     probabilities: Tensor
     plausibility: float
+    agreement: Tensor
     codes: Tensor
 
     @property
@@ -38,23 +41,27 @@ class Answer:
 
 
 def segment(model: Model, scan: Volume) -> tuple[Array, float]:
-    """The mask in the scan's own shape and the model's label values, and its plausibility."""
-    window, stack = framed(model, scan)
-    found = answer(model, stack, averaged=model.recipe.views)
-    if window.cuts(found.classes.numpy()):
-        notes.warning("%s: the mask reaches the edge of the model's window, and may be cut short", scan.path)
-    if np.ptp(window.axes.spacing[1:]) > window.axes.spacing[0] + window.grid.pixel_mm:
+    """The mask in the scan's own shape and the model's label values, and the plausibility of its likeliest window."""
+    centred = Window.centred(scan, model.grid)
+    voxels = centred.axes.turn(tissue_range(scan.intensities()))
+    classes, plausibilities = np.zeros(voxels.shape, np.uint8), []
+    for window in search(model, centred, voxels, scan.path):
+        found = answer(model, Stack(normalised(voxels, window), window.gap), averaged=model.recipe.views)
+        part = window.restore(found.probabilities)
+        np.copyto(classes, part, where=classes == 0)
+        plausibilities.append(found.plausibility)
+    if np.ptp(centred.axes.spacing[1:]) > centred.axes.spacing[0] + centred.grid.pixel_mm:
         notes.warning("%s: its thick slices lie across the model's plane, so expect a coarse mask", scan.path)
-    return to_values(window.axes.turn_back(window.restore(found.probabilities)), model.structures), found.plausibility
+    return to_values(centred.axes.turn_back(classes), model.structures), plausibilities[0]
 
 
-def framed(model: Model, scan: Volume, search: bool = True) -> tuple[Window, Stack]:
-    """The scan on the model's grid. If it is wider than the window, the model looks for the anatomy in it."""
+def framed(model: Model, scan: Volume, trained: bool = True) -> Stack:
+    """A scan's likeliest window, to learn from. An untrained model cannot search, and takes the middle."""
     window = Window.centred(scan, model.grid)
     voxels = window.axes.turn(tissue_range(scan.intensities()))
-    if search and window.play.any():
-        window = _located(model, window, voxels)
-    return window, Stack(normalised(voxels, window), window.gap)
+    if trained:
+        window = next(search(model, window, voxels, scan.path))
+    return Stack(normalised(voxels, window), window.gap)
 
 
 @torch.no_grad()
@@ -75,8 +82,10 @@ def answer(model: Model, stack: Stack, rows: Tensor | None = None, averaged: boo
         total += (mask + shape).sum((0, 2, 3)).cpu()
         place.copy_(p)
         codes.append(output.code.mean.cpu())
-    plausibility = float((200 * shared / total.clamp(min=1))[model.usual].mean())
-    return Answer(_pruned(probabilities, model.solid), plausibility, torch.cat(codes))
+    agreement = 200 * shared / total.clamp(min=1)
+    return Answer(
+        _pruned(probabilities, model.solid), float(agreement[model.usual].mean()), agreement, torch.cat(codes)
+    )
 
 
 def islands(mask: Array) -> Array:
@@ -104,25 +113,82 @@ def _from_view(model: Model, x: Tensor, angle: float, zoom: float) -> Tensor:
     return warped(p, back, "zeros")
 
 
-def _located(model: Model, window: Window, voxels: Array) -> Window:
-    """Try overlapping windows on a few slices; then move the most plausible until its anatomy lies as the source's."""
-    grid = model.grid
-    size = math.ceil(window.axes.extent[1:].max() / grid.pixel_mm)
-    whole = replace(window, grid=grid.model_copy(update={"size": size, "window_mm": size * grid.pixel_mm}))
-    last = whole.shape[0] - 1
-    rows = np.unique(np.linspace(0, last, 2 * BATCH + 1)[1::2].round()).astype(int)
-    near = whole.sample(voxels, np.concatenate([rows - whole.gap, rows, rows + whole.gap]).clip(0, last))
+def search(model: Model, window: Window, voxels: Array, name: object) -> Iterator[Window]:
+    """The windows that hold a scan's anatomy, the most plausible first.
 
-    def look(centre: Array) -> Answer:
-        top, left = np.clip((centre - whole.start[1:]) / grid.pixel_mm - grid.size / 2, 0, size - grid.size).astype(int)
-        image = near[:, top : top + grid.size, left : left + grid.size]
-        image = (image - image.mean()) / image.std().clamp(min=1e-30)
-        return answer(model, Stack(image, len(rows)), torch.arange(len(rows)) + len(rows))
+    A network draws its structures in nearly any window, so what lies beyond the windows already chosen counts only
+    if it goes on from their masks, is nearly as plausible as the first, or is scattered and has no shape to judge by.
+    """
+    if not window.play.any():
+        yield window
+        return
+    preview, step = Preview(model, window, voxels), 0.3 * window.grid.window_mm
+    shifts = (np.linspace(-play, play, math.ceil(2 * play / step) + 1) for play in window.play)
+    tiles = [window.moved_to(window.centre + shift) for shift in itertools.product(*shifts)]
+    best, doubtful = None, False
+    for tile in sorted(tiles, key=lambda tile: -preview.look(tile)[1]):
+        for _ in range(2):  # until the new anatomy lies as the source's does
+            if (box := bounds(preview.news(tile))[1:]).any():
+                tile = tile.moved_to(tile.start[1:] + box.mean(1) * tile.grid.pixel_mm - tile.grid.anchor_mm)
+        news, (_, plausibility, agreement) = preview.news(tile), preview.look(tile)
+        present = np.unique(news[news > 0]).tolist()
+        if best is None:
+            best = plausibility
+        elif not present:
+            continue
+        elif not (
+            preview.continues(tile, news)
+            or agreement[present].mean() >= LIKE_THE_BEST * best
+            or (model.recipe.prune and set(present).isdisjoint(model.solid))
+        ):
+            doubtful = True
+            continue
+        preview.keep(tile)
+        yield tile
+    if doubtful:
+        notes.warning("%s: left out shapes away from the anatomy that are far less plausible than it", name)
 
-    shifts = (np.linspace(-play, play, math.ceil(2 * play / (0.3 * grid.window_mm)) + 1) for play in window.play)
-    centres = [window.centre + shift for shift in itertools.product(*shifts)]
-    window = window.moved_to(max(centres, key=lambda centre: look(centre).plausibility))
-    for _ in range(2):
-        if (box := bounds(look(window.centre).classes.numpy())[1:]).any():
-            window = window.moved_to(window.start[1:] + box.mean(1) * grid.pixel_mm - grid.anchor_mm)
-    return window
+
+class Preview:
+    """A few slices of a whole scan at the model's resolution, and what the windows kept so far have found there."""
+
+    def __init__(self, model: Model, window: Window, voxels: Array) -> None:
+        grid = window.grid
+        size = math.ceil(window.axes.extent[1:].max() / grid.pixel_mm)
+        whole = replace(window, grid=grid.model_copy(update={"size": size, "window_mm": size * grid.pixel_mm}))
+        count, last = 16 * math.ceil(window.axes.extent[0] / grid.window_mm), whole.shape[0] - 1
+        rows = np.unique(np.linspace(0, last, 2 * count + 1)[1::2].round()).astype(int)
+        self.model, self.whole, self.count = model, whole, len(rows)
+        self.image = whole.sample(voxels, np.concatenate([rows - whole.gap, rows, rows + whole.gap]).clip(0, last))
+        self.seen, self.cut = np.zeros((2, len(rows), size, size), bool)
+        self.looks: dict[tuple[int, int], tuple[Array, float, Array]] = {}
+
+    def look(self, tile: Window) -> tuple[Array, float, Array]:
+        """The classes in a window, its plausibility, and that of each class."""
+        place = self._place(tile)
+        if (corner := (place[1].start, place[2].start)) not in self.looks:
+            image = self.image[place]
+            image = (image - image.mean()) / image.std().clamp(min=1e-30)
+            found = answer(self.model, Stack(image, self.count), torch.arange(self.count) + self.count)
+            self.looks[corner] = found.classes.byte().numpy(), found.plausibility, found.agreement.numpy()
+        return self.looks[corner]
+
+    def news(self, tile: Window) -> Array:
+        """The classes of those pieces in a window that reach beyond the windows kept."""
+        classes = self.look(tile)[0]
+        return classes * ndimage.binary_propagation((classes > 0) & ~self.seen[self._place(tile)], mask=classes > 0)
+
+    def continues(self, tile: Window, news: Array) -> bool:
+        """Whether they go on from a mask that the edge of its window cut."""
+        return bool(news[self.cut[self._place(tile)]].any())
+
+    def keep(self, tile: Window) -> None:
+        place, rim = self._place(tile), self.look(tile)[0] > 0
+        rim[:, 2:-2, 2:-2] = False
+        self.seen[place], self.cut[place] = True, rim
+
+    def _place(self, tile: Window) -> tuple[slice, slice, slice]:
+        size = tile.grid.size
+        corner = (tile.start - self.whole.start)[1:] / tile.grid.pixel_mm
+        top, left = corner.round().clip(0, self.whole.grid.size - size).astype(int).tolist()
+        return slice(None), slice(top, top + size), slice(left, left + size)

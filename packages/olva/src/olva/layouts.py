@@ -1,78 +1,73 @@
 """Finding scans, and pairing them with masks, in the folder layouts that people have."""
 
 import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from da_core import AnyPath, InputError
-from da_core.console import notes
+from da_core.console import note_left_out, notes
 from da_core.data import Labelled, Unlabelled
-from da_core.data.folders import find_files, unlabelled_files
+from da_core.data.folders import find_files, unlabelled_files, walk_files
+from da_core.data.splits import TRAINING, chosen, split_of
+from da_core.errors import existing
 from da_core.storage.cache import file_digest
 
 from olva.nifti import SUFFIXES
 
 Scans = Unlabelled[list[Path]]
 MaskedScans = Labelled[list[Path], list[Path]]
+Case = tuple[str, ...]
 
 RANKING = "plausibility.csv"
-"""Written beside predicted masks, so it also tells a folder of them from one of scans."""
+"""Written beside predicted masks, so it also tells a folder of them from one of scans or of drawn masks."""
 
 _MASK, _SCAN = r"labels?|masks?|seg[ms]?|segmentations?|gt|ground[_-]?truth", r"images?|imaging|img|scans?"
-_MASK_FOLDER, _SCAN_FOLDER = (re.compile(rf"({words})(t[rs])?", re.IGNORECASE) for words in (_MASK, _SCAN))
+_ROLE_FOLDER = re.compile(rf"(.*?)[ _-]?(?:(?P<mask>{_MASK})|{_SCAN})[ _-]?(.*)", re.IGNORECASE)
+_NNUNET_SPLITS = {"tr": "train", "va": "val", "ts": "test"}
 # MM-WHS ships its test masks scrambled, as *_label_encrypt_1mm.nii.gz.
 _MASK_NAME = re.compile(rf"^gth_|(^|[_-])({_MASK}|manual|label_encrypt\w*)$", re.IGNORECASE)
 _SCAN_NAME = re.compile(rf"^image_|(^|[_-])({_SCAN})$", re.IGNORECASE)
 
 
 def read_unlabelled(path: AnyPath) -> Scans:
-    """One scan, or those below a folder, leaving out masks. If it has `images/`, ids start below that."""
-    root = Path(path)
-    if root.is_dir() and not find_files(root, SUFFIXES):
-        raise InputError(f"{root}: holds no .nii or .nii.gz file. Check the path, or convert DICOM with dcm2niix.")
-    found = unlabelled_files(root / "images" if (root / "images").is_dir() else root, SUFFIXES)
-    if root.is_file():
-        return found
-    mask_folders = [ranking.parent for ranking in find_files(root, (RANKING,))]
-    if re.fullmatch(r"(labels|masks)(t[rs])?", found.origin.resolve().name, re.IGNORECASE):
-        mask_folders.append(root)
-    rows = [
-        row
-        for row, (name, file) in enumerate(zip(found.ids, found.items, strict=True))
-        if not _is_mask(Path(name)) and not any(map(file.is_relative_to, mask_folders))
-    ]
-    if not rows:
-        raise InputError(f"{root}: its NIfTI files are all masks, by their names or folder. Give the folder of scans.")
-    if left_out := len(found) - len(rows):
-        notes.info("%s: %d scans, and %d files taken for masks by their names", root, len(rows), left_out)
-    return _subset(Unlabelled(root, found.ids, found.items), rows)
+    """One scan, or those below a folder, leaving out masks. If all lie in `images/`, ids start below that."""
+    if (root := existing(path)).is_file():
+        return unlabelled_files(root, SUFFIXES)
+    scans, masks, predictions = _by_role(root)
+    note_left_out(root, len(masks) + len(predictions), "with the name or folder of a mask", "file")
+    return _named(root, scans)
 
 
-def read_labelled(path: AnyPath, to_score: bool = False) -> MaskedScans:
-    """Scans with their masks; only a test folder may lack them. nnU-Net's `Ts` is for scoring, never for training."""
-    root, scans = Path(path), read_unlabelled(path)
-    masks: dict[tuple[str, ...], Path] = {}
-    for file in find_files(root, SUFFIXES) if root.is_dir() else []:
-        name = file.relative_to(root)
-        if _is_mask(name) and "_encrypt" not in file.name and (other := masks.setdefault(_case(name), file)) != file:
-            raise InputError(f"{file} and {other} are masks of the same scan. Keep one.")
-    names = [file.relative_to(root) for file in scans.items]
-    cases = [_case(name) for name in names]
-    found = [masks.get(case) or masks.get((*case[:-1], case[-1].removesuffix("_0000"))) for case in cases]
-    if not any(found):
+def read_labelled(path: AnyPath, splits: Sequence[str] = TRAINING) -> MaskedScans:
+    """The scans with masks of the first of `splits` that has any. Only a whole held-out folder may lack masks."""
+    if (root := existing(path)).is_file():
+        raise InputError(f"{root}: is one file. Give a folder with images/ and labels/ of same-named files.")
+    scans, masks, predictions = _by_role(root)
+    pairs = _paired(root, scans, [mask for mask in masks if "_label_encrypt" not in mask.name])
+    if not pairs and predictions:
+        raise InputError(
+            f"{root / predictions[0].parent}: holds a model's predictions, not true masks, as its {RANKING} shows. "
+            "If you have corrected them, delete that file."
+        )
+    if not pairs:
         raise InputError(f"{root}: no scan has a mask. Give a folder with images/ and labels/ of same-named files.")
-    annotated = {name.parent for name, mask in zip(names, found, strict=True) if mask}
-    for name, mask in zip(names, found, strict=True):
-        if not mask and (name.parent in annotated or not re.search("test|imagests", str(name.parent), re.IGNORECASE)):
-            channel = re.search(r"_000[1-9]$", _stem(name))
+    annotated = {scan.parent for scan in pairs}
+    for scan in scans:
+        if scan not in pairs and (scan.parent in annotated or _split(scan) not in ("val", "test")):
+            channel = re.search(r"_000[1-9]$", _stem(scan))
             cure = "If it is a further nnU-Net channel, keep only one." if channel else "Add it, or move the scan away."
-            raise InputError(f"{root / name}: has no mask. {cure}")
-    rows = [row for row, mask in enumerate(found) if mask]
-    rows = [row for row in rows if ("ts" in cases[row][:-1]) == to_score] or rows
-    if {"ct_train", "mr_train"} <= {names[row].name[:8] for row in rows}:
+            raise InputError(f"{root / scan}: has no mask. {cure}")
+    note_left_out(root, len(scans) - len(pairs), "of a held-out split without masks", "scan")
+    note_left_out(root, len(masks) - len(pairs), "without a scan", "mask")
+    scans = sorted(pairs)
+    scans = [scans[row] for row in chosen([_split(scan) for scan in scans], splits, root)]
+    if {"ct_train", "mr_train"} <= {scan.name[:8] for scan in scans}:
         raise InputError(f"{root}: holds both of MM-WHS's modalities. Give the folder of one, such as mr_train.")
-    notes.info("%s: %d scans with masks, from %s to %s", root, len(rows), names[rows[0]], names[rows[-1]])
-    return Labelled(_subset(scans, rows), [mask for row in rows if (mask := found[row])], (), np.arange(len(rows)))
+    notes.info("%s: %d scans with masks, from %s to %s", root, len(scans), scans[0], scans[-1])
+    return Labelled(_named(root, scans), [root / pairs[scan] for scan in scans], (), np.arange(len(scans)))
 
 
 def draw(scans: Scans, count: int | None, seed: int) -> Scans:
@@ -87,18 +82,86 @@ def _subset(scans: Scans, rows: list[int]) -> Scans:
     return scans.at(rows, [scans.items[row] for row in rows])
 
 
+def _named(root: Path, scans: list[Path]) -> Scans:
+    start = int(all(scan.parts[0] == "images" for scan in scans))
+    return Unlabelled(root, ["/".join(scan.parts[start:]) for scan in scans], [root / scan for scan in scans])
+
+
+def _by_role(root: Path) -> tuple[list[Path], list[Path], list[Path]]:
+    """The scans, masks and earlier predictions below a folder, as paths from it."""
+    if not (files := [file.relative_to(root) for file in find_files(root, SUFFIXES)]):
+        raise InputError(f"{root}: holds no .nii or .nii.gz file. Check the path, or convert DICOM with dcm2niix.")
+    outputs = {ranking.parent.relative_to(root) for ranking in walk_files(root, (RANKING,))}
+    predictions = {file for file in files if outputs.intersection(file.parents)}
+    files = [file for file in files if file not in predictions]
+    filed = {_case(file) for file in files if "mask" in _roles(file)}
+    plain = {_loose_case(file) for file in files if not ("mask" in _roles(file) or _MASK_NAME.search(_stem(file)))}
+
+    def is_mask(file: Path) -> bool:
+        if "mask" in (roles := _roles(file)):
+            return True
+        # In a folder of scans names are free, unless the file lies beside the scan that it is named after.
+        paired = _case(file) in filed or _stem(file).endswith("_0000")
+        free = "scan" in roles and (paired or _loose_case(file) not in plain)
+        return not free and bool(_MASK_NAME.search(_stem(file)))
+
+    scans, masks = [file for file in files if not is_mask(file)], list(filter(is_mask, files))
+    if not scans or re.fullmatch(r"(labels|masks)(tr|va|ts)?", root.resolve().name, re.IGNORECASE):
+        raise InputError(f"{root}: its NIfTI files are all masks, by their names or folder. Give the folder of scans.")
+    frames = [scan for scan in scans if not _stem(scan).endswith("_4d")] or scans
+    note_left_out(root, len(scans) - len(frames), "whose name ends in _4d, as ACDC's series of volumes do", "file")
+    return frames, masks, sorted(predictions)
+
+
+def _paired(root: Path, scans: list[Path], masks: list[Path]) -> dict[Path, Path]:
+    """Each scan's mask: by its exact name, or failing that by its name without words such as `_image` and `_seg`."""
+    pairs: dict[Path, Path] = {}
+    # Where every scan has nnU-Net's channel number, `a_0000` belongs to `a`, even if another case is called `a_0000`.
+    numbered = all(_stem(scan).endswith("_0000") for scan in scans)
+    keys: tuple[Callable[[Path], Case], ...] = (_case, _loose_case)
+    for key in keys:
+        unpaired = defaultdict(list)
+        for mask in sorted(set(masks) - set(pairs.values())):
+            unpaired[key(mask)].append(mask)
+        for ending in ("_0000", "") if numbered else ("", "_0000"):
+            for scan in (scan for scan in scans if scan not in pairs):
+                *folders, name = key(scan)
+                match unpaired.pop((*folders, name.removesuffix(ending)), []):
+                    case [mask]:
+                        pairs[scan] = mask
+                    case [mask, other, *_]:
+                        raise InputError(f"{root / mask} and {root / other} are masks of the same scan. Keep one.")
+    return pairs
+
+
 def _stem(file: Path) -> str:
-    return re.sub(r"\.nii(\.gz)?$", "", file.name, flags=re.IGNORECASE)
+    return unicodedata.normalize("NFC", re.sub(r"\.nii(\.gz)?$", "", file.name, flags=re.IGNORECASE))
 
 
-def _is_mask(name: Path) -> bool:
-    return any(map(_MASK_FOLDER.fullmatch, name.parent.parts)) or bool(_MASK_NAME.search(_stem(name)))
+def _folder(name: str) -> tuple[str | None, str]:
+    """A folder's role, and what else its name says: `imagesTr` and `train_images` are both (`scan`, `train`)."""
+    if found := _ROLE_FOLDER.fullmatch(name):
+        rest = (found[1] + found[3]).lower()
+        if (split := _NNUNET_SPLITS.get(rest) or split_of(rest)) or not rest:
+            return "mask" if found["mask"] else "scan", rest if split_of(rest) else split or ""
+    return None, name
 
 
-def _case(name: Path) -> tuple[str, ...]:
-    """What a scan's path and its mask's have in common. nnU-Net's `Tr` and `Ts` stay apart."""
-    folders = []
-    for part in name.parent.parts:
-        role = _MASK_FOLDER.fullmatch(part) or _SCAN_FOLDER.fullmatch(part)
-        folders.append((role[2] or "").lower() if role else part)
-    return *filter(None, folders), _SCAN_NAME.sub("", _MASK_NAME.sub("", _stem(name)))
+def _roles(file: Path) -> set[str | None]:
+    return {_folder(name)[0] for name in file.parent.parts}
+
+
+def _case(file: Path) -> Case:
+    """A path without the folders that only tell scans from masks."""
+    return *filter(None, (_folder(name)[1] for name in file.parent.parts)), _stem(file)
+
+
+def _loose_case(file: Path) -> Case:
+    *folders, name = _case(file)
+    return *folders, _SCAN_NAME.sub("", _MASK_NAME.sub("", name))
+
+
+def _split(file: Path) -> str | None:
+    """The split that the innermost folder names, alone or among other words, as `mr_train` does."""
+    words = (word for name in reversed(_case(file)[:-1]) for word in (name, *re.split(r"[\W_]", name)))
+    return next(filter(None, map(split_of, words)), None)

@@ -1,6 +1,6 @@
 """A trained segmenter with all that it needs to read a scan, and its folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -24,6 +24,7 @@ class Model:
     solid: list[int]
     usual: list[int]
     network: Segmenter
+    regions: Structures = field(default_factory=dict)
 
     @classmethod
     def untrained(
@@ -49,6 +50,7 @@ class Model:
     def save(self, out: Path, report: Report | None = None) -> None:
         details = {
             "structures": self.structures,
+            "regions": self.regions,
             "solid": self.solid,
             "usual": self.usual,
             "grid": self.grid.model_dump(),
@@ -64,4 +66,5 @@ class Model:
             recipe, grid = Recipe.model_validate(details["settings"]), Grid.model_validate(details["grid"])
             model = cls.untrained(recipe, grid, details["structures"], details["solid"], details["usual"], device)
             model.network.load_state_dict({k: torch.tensor(v) for k, v in under("network", stored.weights).items()})
+            model.regions.update(details.get("regions", {}))
         return model

@@ -1,6 +1,7 @@
 """Reading scans and masks from NIfTI files, and writing masks in a scan's own geometry."""
 
 import math
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from nibabel.nifti1 import Nifti1Image
 SUFFIXES = (".nii", ".nii.gz")
 MOST_VOXELS = 2**30
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+_PREDICTED = b"olva prediction "
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Volume:
             image = nibabel.load(path, mmap=False)
             if not isinstance(image, Nifti1Image) or image.get_data_dtype().kind not in "uif":
                 raise InputError(f"{path}: does not hold one real number a voxel. Save it as a greyscale volume.")
-            affine = np.array(image.affine, dtype=float)
+            affine = _affine(image)
             affine[:3] *= _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1)
         size = " × ".join(map(str, image.shape))
         if math.prod(image.shape[3:]) != 1:
@@ -65,6 +67,12 @@ class Volume:
         """As whole numbers, whatever type the file stores them in."""
         with reading(self.path, "NIfTI"):
             voxels = np.asarray(self.image.dataobj).reshape(self.shape)
+        description = self.image.header["descrip"].item()
+        if description.startswith(_PREDICTED) and description == _signature(voxels):
+            raise InputError(
+                f"{self.path}: is a model's prediction, unchanged, not a true mask. "
+                "If you have checked that it is right, clear `descrip` in its header."
+            )
         if voxels.dtype.kind != "f":
             return voxels
         whole = np.rint(np.nan_to_num(voxels, copy=False))
@@ -79,12 +87,27 @@ class Volume:
         for field in _GEOMETRY:
             image.header[field] = ours[field]
         image.header.set_intent("label")
+        image.header["descrip"] = _signature(mask)
         image.to_filename(path)
 
 
 def sample_of(voxels: Array) -> Array:
     """A view of about 64 voxels along each axis."""
     return voxels[tuple(slice(None, None, max(length // 64, 1)) for length in voxels.shape)]
+
+
+def _affine(image: Nifti1Image) -> Array:
+    """The sform, unless it has no scale while the header has a spacing, as in ACDC: then the qform, or pixdim."""
+    affine, spacing = np.array(image.affine, dtype=float), image.header["pixdim"][1:4]
+    steps = np.linalg.norm(affine[:3, :3], axis=0)
+    if not steps.any() or (np.allclose(steps, 1, atol=1e-3) and not np.allclose(spacing, 1, atol=1e-3)):
+        return image.header.get_qform() if image.header["qform_code"] else affine * [*spacing, 1]
+    return affine
+
+
+def _signature(mask: Array) -> bytes:
+    """Marks a prediction wherever it is copied, until someone corrects a voxel."""
+    return b"%s%08x" % (_PREDICTED, zlib.crc32(np.asfortranarray(mask).T))
 
 
 def _is_mask(voxels: Array) -> bool:

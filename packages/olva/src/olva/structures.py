@@ -1,12 +1,14 @@
 """Between the values in the user's masks and the network's classes: 0 for the background, then 1, 2, …"""
 
 import json
+from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
+from da_core.data.tables import read_text
 from da_core.errors import reading
 
 from olva.layouts import MaskedScans
@@ -36,25 +38,34 @@ def find_structures(source: MaskedScans, wanted: Structures) -> Structures:
             raise InputError(f"structures.{name}: no source mask has {values}. They hold {sorted(found)}.")
     if wanted:
         return wanted
-    names = _nnunet_names(source.inputs.origin / "dataset.json")
-    if ignored := [value for value in found if names.get(value) == "ignore"]:
-        raise InputError(
-            f"{source.inputs.origin}: its masks use nnU-Net's ignore label, {ignored[0]}, but olva needs every voxel "
-            "labelled. Give only scans with whole masks."
-        )
+    refuse_ignored(found, labels := nnunet_labels(source.inputs.origin), source.inputs.origin)
+    names = {values[0]: name for name, values in labels.items() if len(values) == 1 and not name.isdecimal()}
     return {names.get(value, str(value)): [value] for value in sorted(found)}
 
 
-def _nnunet_names(file: Path) -> dict[int, str]:
-    """The name of each value. Version 2 maps names to values, or to regions of several; version 1 the other way."""
-    if not file.is_file():
+def find_regions(folder: Path) -> Structures:
+    """What to score in place of single values, if the folder's labels are nnU-Net's regions, which may overlap."""
+    labels = {name: values for name, values in nnunet_labels(folder).items() if name != "ignore" and any(values)}
+    return labels if any(len(values) > 1 for values in labels.values()) else {}
+
+
+def nnunet_labels(folder: Path) -> Structures:
+    """Version 2 of `dataset.json` maps names to a value or a region of several; version 1 maps values to names."""
+    if not (file := folder / "dataset.json").is_file():
         return {}
     with reading(file, "nnU-Net's description", "Its `labels` must pair names with whole numbers."):
-        pairs = json.loads(file.read_bytes()).get("labels", {}).items()
-        single = [pair for pair in pairs if not isinstance(pair[1], list)]
-        names = {int(a): b for a, b in (pair if pair[0].isdecimal() else pair[::-1] for pair in single)}
-    distinct = len(set(names.values())) == len(names) and not any(str(name).isdecimal() for name in names.values())
-    return names if distinct else {}
+        labels = json.loads(read_text(file)).get("labels", {})
+        if all(key.isdecimal() and isinstance(name, str) for key, name in labels.items()):
+            labels = {name: key for key, name in labels.items()}
+        return {name: np.array(values, int, ndmin=1).tolist() for name, values in labels.items()}
+
+
+def refuse_ignored(values: Iterable[int], labels: Structures, origin: Path) -> None:
+    if ignored := set(values).intersection(labels.get("ignore", ())):
+        raise InputError(
+            f"{origin}: uses nnU-Net's ignore label, {min(ignored)}, but olva needs every voxel labelled. "
+            "Give only scans with whole masks."
+        )
 
 
 def to_classes(mask: Array, structures: Structures) -> Array:

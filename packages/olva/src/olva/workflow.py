@@ -10,7 +10,8 @@ import torch
 from da_core import AnyPath, InputError, Options, Report, Scores
 from da_core.console import progress
 from da_core.data.folders import find_files
-from da_core.data.tables import write_csv
+from da_core.data.splits import TESTING
+from da_core.data.tables import write_csv, write_table
 from da_core.models.devices import pick_device
 from da_core.settings import resolve
 from da_core.storage.model_folder import vacant_for_model
@@ -25,11 +26,11 @@ from olva.layouts import RANKING, MaskedScans, Scans, draw, read_labelled, read_
 from olva.metrics import Match, match, summary
 from olva.model import Model
 from olva.nifti import SUFFIXES, Volume, labels_for
-from olva.recipes import RECIPES, Alignment, Recipe, Retraining, SelfTraining
+from olva.recipes import RECIPES, Alignment, Recipe, Retraining, SelfTraining, Structures
 from olva.self_training import self_train
 from olva.slices import Slices, stored
 from olva.source import fit_grid, solid_classes, source_stacks, usual_classes
-from olva.structures import covered, find_structures, values_in
+from olva.structures import covered, find_regions, find_structures, nnunet_labels, refuse_ignored, values_in
 
 
 def train(source: AnyPath, out: AnyPath, options: Options) -> None:
@@ -62,7 +63,7 @@ def adapt(source: AnyPath, target: AnyPath, out: AnyPath, start: AnyPath | None,
             else:
                 supervise(model, home, trainer)
             before = copy.deepcopy(model)
-        stacks = (framed(before or model, Volume.open(path), search=bool(before))[1] for path in scans.items)
+        stacks = (framed(before or model, Volume.open(path), trained=bool(before)) for path in scans.items)
         with stored(progress(stacks, "reading target", len(scans))) as away:
             surveys = {"before": survey(before, home, away)} if before else {}
             if settings:
@@ -94,19 +95,20 @@ def predict(folder: AnyPath, path: AnyPath, out: AnyPath, options: Options) -> N
 
 def evaluate(folder: AnyPath, path: AnyPath, table: AnyPath | None, options: Options) -> Scores:
     table = vacant_for_table(table, options.overwrite, option="--table") if table else None
-    model, data = Model.load(folder, pick_device(options.device)), read_labelled(path, to_score=True)
+    model, data = Model.load(folder, pick_device(options.device)), read_labelled(path, TESTING)
+    labels, regions = nnunet_labels(data.inputs.origin), find_regions(data.inputs.origin) or model.regions
     scans, rows = [], []
     for name, file, truth in progress(
         zip(data.inputs.ids, data.inputs.items, data.labels, strict=True), "scoring", len(data)
     ):
-        matches, plausibility = _scored(model, Volume.open(file), truth)
+        matches, plausibility = _scored(model, Volume.open(file), truth, regions, labels)
         scans.append(matches)
         rows += [(name, structure, *astuple(found), plausibility) for structure, found in matches.items()]
     if not rows:
         raise InputError(f"{path}: its masks and the model's are all empty, so there is nothing to score.")
     if table:
         with staged(table) as scratch:
-            write_csv(scratch, ["id", "structure", "dice", "assd_mm", "hd95_mm", "plausibility"], rows)
+            write_table(scratch, ["id", "structure", "dice", "assd_mm", "hd95_mm", "plausibility"], rows)
     return summary(scans)
 
 
@@ -117,7 +119,9 @@ def _untrained(data: MaskedScans, recipe: Recipe, device: torch.device) -> Itera
     grid = fit_grid(data, structures, recipe.slicing)
     with stored(source_stacks(data, structures, grid)) as home:
         solid = solid_classes(home, len(structures) + 1) if recipe.prune else []
-        yield Model.untrained(recipe, grid, structures, solid, usual_classes(home, len(structures) + 1), device), home
+        model = Model.untrained(recipe, grid, structures, solid, usual_classes(home, len(structures) + 1), device)
+        model.regions.update(find_regions(data.inputs.origin))
+        yield model, home
 
 
 def _adapt(model: Model, home: Slices, away: Slices, trainer: Trainer) -> None:
@@ -148,14 +152,21 @@ def _check(scans: Scans, model: Model) -> None:
         scan.intensities()
 
 
-def _scored(model: Model, scan: Volume, path: Path) -> tuple[dict[str, Match], float]:
+def _scored(
+    model: Model, scan: Volume, path: Path, regions: Structures, labels: Structures
+) -> tuple[dict[str, Match], float]:
     """Unless the user chose the structures, a value that the model never learnt counts as a missed one."""
     truth, (mask, plausibility) = labels_for(scan, path), segment(model, scan)
     values, known = values_in(truth, path), [value for group in model.structures.values() for value in group]
     if values and set(values).isdisjoint(known) and not model.recipe.structures:
         raise InputError(f"{path}: holds {values}, but the model's values are {known}. Renumber the masks.")
-    structures = model.recipe.structures or model.structures | {str(v): [v] for v in values if v not in known}
-    found = {name: match(mask == group[0], covered(truth, group), scan.affine) for name, group in structures.items()}
+    refuse_ignored(values, labels, path)
+    structures = regions or model.structures
+    unknown = set(values).difference(known, *structures.values())
+    structures = model.recipe.structures or structures | {str(value): [value] for value in sorted(unknown)}
+    found = {
+        name: match(covered(mask, group), covered(truth, group), scan.affine) for name, group in structures.items()
+    }
     return {name: entry for name, entry in found.items() if entry}, plausibility
 
 
