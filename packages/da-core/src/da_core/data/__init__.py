@@ -41,7 +41,8 @@ class Unlabelled[X]:
     def take(self, rows: Sequence[int] | Array) -> "Unlabelled[X]":
         """The samples at `rows`."""
         items: Any = self.items
-        return self.at(rows, items[rows] if isinstance(items, np.ndarray) else [items[row] for row in rows])
+        items = items[rows] if isinstance(items, np.ndarray) else [items[row] for row in rows]
+        return self.at(rows, items)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ def splits_among(names: Iterable[str]) -> set[str]:
 def chosen(splits: Sequence[str | None], wanted: Sequence[str], origin: object) -> list[int]:
     """The samples of the first wanted split that exists. Failing that, those in no split; failing that, all."""
     found = ([row for row, own in enumerate(splits) if own == split] for split in (*wanted, None))
-    rows = (wanted and next(filter(None, found), None)) or range(len(splits))
+    everything = list(range(len(splits)))
+    rows = next((rows for rows in found if rows), everything) if wanted else everything
     note_left_out(origin, len(splits) - len(rows), "of other splits")
-    return list(rows)
+    return rows

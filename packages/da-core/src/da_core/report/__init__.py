@@ -58,7 +58,7 @@ class Report(Verdict):
 
     @classmethod
     def of(cls, verdict: Verdict, findings: Findings, about: Mapping[str, str], predictor: object = None) -> Self:
-        values = vars(verdict) | {"reason": " ".join([verdict.reason, *findings.cautions])}
+        values: dict[str, Any] = vars(verdict) | {"reason": " ".join([verdict.reason, *findings.cautions])}
         shown: dict[str, Any] = {name: getattr(findings, name) for name in ("evidence", "sections", "curves")}
         return cls(**values, **shown, about=about, predictor=predictor)
 
