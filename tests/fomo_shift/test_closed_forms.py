@@ -3,7 +3,7 @@ import ot
 import pytest
 import skada
 from fomo_shift import FomoShift
-from fomo_shift.moments import moments
+from fomo_shift.default.moment_matching import moments
 from fomo_shift.recipes import Moments
 from hypothesis import given
 from hypothesis import strategies as st
@@ -53,6 +53,6 @@ def test_rows_shared_among_cores_give_the_same_map(monkeypatch):
     far = np.float32(TARGET + 1000)
     whole = FomoShift("monge").fit_transform(far, reference=REFERENCE)
     monkeypatch.setattr("da_core.data.chunks.CHUNK_VALUES", 70)
-    monkeypatch.setattr("fomo_shift.moments.GUESS_ROWS", 5)
+    monkeypatch.setattr("fomo_shift.default.moment_matching.GUESS_ROWS", 5)
     with threadpool_limits(3):
         np.testing.assert_allclose(FomoShift("monge").fit_transform(far, reference=REFERENCE), whole, atol=1e-3)

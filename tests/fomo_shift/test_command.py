@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from fomo_shift.commands import main
-from fomo_shift.exports import _rewrite
+from fomo_shift.io.embeddings import _rewrite
 from fomo_shift.synthetic import FINDINGS, SECOND_SITE, Acquisition, tile, write_tiles
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file

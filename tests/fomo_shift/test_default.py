@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from fomo_shift import FomoShift, InputError
-from fomo_shift.evidence import closest_mix
+from fomo_shift.default.label_shift import closest_mix
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression

@@ -3,8 +3,8 @@ import pytest
 import torch
 from da_bench.speed.plain import fomo_shift as plain
 from fomo_shift import FomoShift
-from fomo_shift.losses import Distances, mmd2, mmd2_gradient, sharpest_bandwidth
-from fomo_shift.networks import LinearAdapter, LowRankAdapter, MlpAdapter
+from fomo_shift.paper.losses import Distances, mmd2, sharpest_bandwidth
+from fomo_shift.paper.networks import LinearAdapter, LowRankAdapter, MlpAdapter
 
 
 def test_a_hand_worked_case():
@@ -19,7 +19,9 @@ def test_the_loss_its_gradient_and_its_bandwidth_follow_their_equations():
     distances, grid = Distances.of(x, y), torch.tensor([0.3, 1, 5]).double()
     expected = torch.stack([plain.mmd2(x, y.requires_grad_(), sigma) for sigma in grid])
     torch.testing.assert_close(mmd2(distances, grid), expected)
-    torch.testing.assert_close(mmd2_gradient(x, y.detach(), grid), torch.autograd.grad(expected.mean(), y)[0])
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v.mean(), y)[0] for v in (mmd2(Distances.of(x, y), grid), expected))
+    )
     torch.testing.assert_close(sharpest_bandwidth(distances)[0], plain.bandwidth(x, y))
 
 

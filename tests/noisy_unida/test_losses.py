@@ -8,9 +8,9 @@ import torch
 from da_bench.speed.plain import noisy_unida as plain
 from hypothesis import given
 from hypothesis import strategies as st
-from noisy_unida import losses
-from noisy_unida.divergence import Updates, boundary
-from noisy_unida.networks import CosineHeads, RowFeatures, TwoHeads
+from noisy_unida.paper import losses
+from noisy_unida.paper.algorithm import Updates, boundary
+from noisy_unida.paper.networks import CosineHeads, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
 from scipy.special import softmax
 from scipy.stats import entropy
@@ -33,10 +33,6 @@ def test_each_loss_follows_its_equation(seed, classes, sharpness):
     apart = losses.divergence_separation(divergence, delta, m) + losses.entropy_separation(log_p, delta, m)
     torch.testing.assert_close(apart, plain.separation(*log_p, delta, m))
     assert losses.capped_divergence(divergence, delta) == pytest.approx(np.minimum(c.numpy(), 2 * delta).mean())
-
-    logits, weights = log_p.clone().requires_grad_(), torch.tensor(random.random(36))
-    (weights @ plain.divergence(*logits.log_softmax(2)).clamp(max=2 * delta)).backward()
-    torch.testing.assert_close(losses.capped_divergence_gradient(log_p, delta, weights), logits.grad)
 
 
 def test_empty_selections_give_zero_and_no_gradient():
@@ -75,7 +71,17 @@ def test_the_heads_raise_the_divergence_and_the_features_lower_it(hidden):
         ]
         return (after - before).sign().item(), still
 
-    updates.of_features.rate = updates.of_heads.rate = 1e-3
-    source, target = network.features.traced(x), network.features.traced(t)
-    assert change(lambda: updates.maximise(source.features, y, target.features)) == (1, [True, False])
-    assert change(lambda: updates.minimise(target, torch.full([20], 0.05 / 20))) == (-1, [False, True])
+    assert change(lambda: updates.maximise(x, y, t)) == (1, [True, False])
+    assert change(lambda: updates.minimise(t, torch.ones(20, dtype=torch.bool))) == (-1, [False, True])
+
+
+def test_whole_iterations_equal_a_plain_transcription():
+    torch.manual_seed(0)
+    network, settings = TwoHeads(RowFeatures(torch.zeros(6), torch.eye(6), None), 9), Divergence(warm_up=0)
+    twin, updates = copy.deepcopy(network), Updates(network, settings, 0.2)
+    batches = [(torch.randn(20, 6), torch.randint(9, (20,)), torch.randn(20, 6)) for _ in range(4)]
+    shares = [updates.iterate(index, *batch)["share_common"] for index, batch in enumerate(batches, 1)]
+    schedule = [(0.01 * (1 + index / 500) ** -0.75, *batch) for index, batch in enumerate(batches, 1)]
+    plain.train(twin.features, twin.heads.weight, schedule, 0.2, np.log(9), 1)
+    assert max(shares) > 0  # step C ran
+    torch.testing.assert_close(network.features.state_dict(), twin.features.state_dict(), atol=1e-5, rtol=0)

@@ -11,8 +11,8 @@ from da_core.data import Unlabelled, with_classes
 from da_core.evaluation.classification import Predictions
 from fomo_shift.synthetic import SECOND_SITE, Acquisition, write_tiles
 from noisy_unida import InputError, Options
-from noisy_unida.cleaning import clean
 from noisy_unida.commands import main
+from noisy_unida.default.label_noise import clean
 from noisy_unida.metrics import open_set_scores
 from noisy_unida.protocol import SPLITS, corrupt
 

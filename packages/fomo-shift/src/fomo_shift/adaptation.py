@@ -1,4 +1,4 @@
-"""Fitting any recipe's adapter: weigh the evidence, find the correction, and give the verdict."""
+"""Fitting any recipe's adapter: measure_shift the evidence, find the correction, and give the verdict."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,12 @@ from da_core import Options
 from da_core.data import Array
 from da_core.report import Curves, Verdict
 
-from fomo_shift.evidence import Evidence, weigh
-from fomo_shift.guarded import Choice, choose
+from fomo_shift.default.algorithm import Choice, choose
+from fomo_shift.default.label_shift import Evidence, measure_shift
+from fomo_shift.default.moment_matching import match_moments
+from fomo_shift.default.partition import Partition, Probabilities
 from fomo_shift.maps import Identity, Map, kind_of
-from fomo_shift.moments import match_moments
-from fomo_shift.recipes import Guarded, Mmd, Moments
-from fomo_shift.survey import Probabilities, Survey
+from fomo_shift.recipes import Default, Mmd, Moments
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Fitted:
     correction: Map
     reason: str
     figures: dict[str, float | str]
-    survey: Survey
+    partition: Partition
     curves: Curves
 
     @property
@@ -30,22 +30,22 @@ class Fitted:
 def fit_adapter(
     target: Array,
     reference: Array,
-    survey: Survey,
+    partition: Partition,
     head: Probabilities | None,
-    settings: Guarded | Moments | Mmd,
+    settings: Default | Moments | Mmd,
     options: Options,
 ) -> Fitted:
-    """The evidence comes from the `survey`, and so does the default recipe's correction."""
-    evidence, curves = weigh(survey), Curves()
-    if isinstance(settings, Guarded):
-        choice = choose(survey, evidence, head, settings)
+    """The evidence comes from the `partition`, and so does the default recipe's correction."""
+    evidence, curves = measure_shift(partition), Curves()
+    if isinstance(settings, Default):
+        choice = choose(partition, evidence, head, settings)
     elif isinstance(settings, Moments):
-        choice = _unguarded(match_moments(target, reference, settings), evidence)
+        choice = _untested(match_moments(target, reference, settings), evidence)
     else:
-        from fomo_shift.mmd import match_by_mmd
+        from fomo_shift.paper.algorithm import match_by_mmd
 
         correction, curves = match_by_mmd(target, reference, settings, options)
-        choice = _unguarded(correction, evidence)
+        choice = _untested(correction, evidence)
     figures: dict[str, float | str] = {
         "correction": kind_of(choice.correction),
         "shift": evidence.shift,
@@ -53,10 +53,10 @@ def fit_adapter(
         "p_value": evidence.p_value,
         **choice.rehearsal,
     }
-    return Fitted(choice.correction, choice.reason, figures, survey, curves)
+    return Fitted(choice.correction, choice.reason, figures, partition, curves)
 
 
-def _unguarded(correction: Map, evidence: Evidence) -> Choice:
-    doubt = evidence.doubt(Guarded().least_shift)
+def _untested(correction: Map, evidence: Evidence) -> Choice:
+    doubt = evidence.doubt(Default().least_shift)
     opinion = f"The default recipe would have left the model alone. {doubt}" if doubt else evidence.finding
     return Choice(correction, f"This recipe always applies its map. {opinion}")

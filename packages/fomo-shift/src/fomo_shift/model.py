@@ -17,9 +17,9 @@ from da_core.models.logistic import Logistic
 from da_core.report import Report
 from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
 
-from fomo_shift.inputs import Slides, features
+from fomo_shift.heads.user_head import UserHead, load_head, onnx_head
+from fomo_shift.io.slides import Slides, features
 from fomo_shift.maps import KINDS, Identity, Map, apply, kind_of
-from fomo_shift.own_head import OwnHead, load_head, onnx_head
 from fomo_shift.recipes import Recipe
 
 METHOD = "fomo-shift"
@@ -88,7 +88,7 @@ class Model:
             details = stored.details
             return cls(
                 Recipe.model_validate(details["settings"]),
-                details["encoder"] and Encoder.model_validate(details["encoder"]),
+                details["encoder"] and Encoder.stored(details["encoder"], folder),
                 details["width"],
                 tuple(details["columns"]),
                 details["slides"],
@@ -105,14 +105,14 @@ def _pack(head: Any) -> tuple[dict[str, Any], Mapping[str, Array]]:
             return {"kind": "none"}, {}
         case Logistic():
             return {"kind": "logistic"}, vars(head)
-        case OwnHead(graph=None):
+        case UserHead(graph=None):
             return {
                 "kind": "function",
                 "name": head.name,
                 "logits": head.logits,
                 "classes": head.classes,
             }, head.behaviour
-        case OwnHead(graph=bytes(graph)):
+        case UserHead(graph=bytes(graph)):
             return {"kind": "onnx", "name": Path(head.name).name, "logits": head.logits}, {
                 "graph": np.frombuffer(graph, np.uint8)
             }
@@ -132,7 +132,7 @@ def _unpack(
         case "logistic":
             return Logistic(**arrays)
         case "attention":
-            from fomo_shift.attention import Attention
+            from fomo_shift.heads.attention import Attention
 
             return Attention.from_arrays(arrays)
         case "onnx":

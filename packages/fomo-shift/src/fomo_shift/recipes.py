@@ -7,8 +7,8 @@ from da_core.settings import Settings
 from pydantic import Field, PositiveFloat, PositiveInt
 
 
-class Guarded(Settings):
-    """The default: correct only what no change of class mix explains.
+class Default(Settings):
+    """The default: correct only what no label shift explains.
 
     `least_shift` is in within-class standard deviations a coordinate; anything smaller is left alone.
     """
@@ -49,14 +49,14 @@ class HeadSettings(Settings):
 
 
 class Recipe(Settings):
-    adapter: Guarded | Moments | Mmd = Field(discriminator="kind")
+    adapter: Default | Moments | Mmd = Field(discriminator="kind")
     encoder: Encoder = Encoder()
     head: HeadSettings = HeadSettings()
 
 
 RECIPES = {
-    "default": Recipe(adapter=Guarded()),
-    "translation": Recipe(adapter=Guarded(by_class=False)),
+    "default": Recipe(adapter=Default()),
+    "translation": Recipe(adapter=Default(by_class=False)),
     "paper": Recipe(adapter=Mmd()),
     "low-rank": Recipe(adapter=Mmd(network="low-rank")),
     "mlp": Recipe(adapter=Mmd(network="mlp")),

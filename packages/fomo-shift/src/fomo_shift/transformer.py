@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fomo_shift.adaptation import fit_adapter
+from fomo_shift.default.partition import partition_domains
 from fomo_shift.maps import apply
 from fomo_shift.recipes import RECIPES
-from fomo_shift.survey import take_survey
 
 
 class Classifier(Protocol):
@@ -62,8 +62,11 @@ class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         changes = {"adapter": self.settings or {}}
         options = Options(recipe=self.recipe, settings=changes, seed=self.seed, device=self.device)
         probabilities = None if head is None else head.predict_proba
-        settings, survey = resolve(RECIPES, options).adapter, take_survey(target, reference, probabilities, self.seed)
-        fitted = fit_adapter(target, reference, survey, probabilities, settings, options)
+        settings, partition = (
+            resolve(RECIPES, options).adapter,
+            partition_domains(target, reference, probabilities, self.seed),
+        )
+        fitted = fit_adapter(target, reference, partition, probabilities, settings, options)
         self.map_, self.verdict_, self.reason_ = fitted.correction, fitted.verdict, fitted.reason
         self.evidence_ = fitted.figures
         return self

@@ -26,13 +26,13 @@ from da_core.storage.model_folder import vacant_for_model
 from da_core.storage.outputs import vacant, vacant_for_table
 
 from fomo_shift.adaptation import Fitted, fit_adapter
-from fomo_shift.exports import check_suffix, export
-from fomo_shift.inputs import Slides
+from fomo_shift.default.partition import Groups, partition_domains
+from fomo_shift.heads.training import bare_model, read_source, with_trained_head, with_user_head
+from fomo_shift.io.embeddings import check_suffix, export
+from fomo_shift.io.slides import Slides
 from fomo_shift.maps import Identity
 from fomo_shift.model import Model
-from fomo_shift.recipes import RECIPES, Guarded
-from fomo_shift.source import bare_model, read_source, with_own_head, with_trained_head
-from fomo_shift.survey import Groups, take_survey
+from fomo_shift.recipes import RECIPES, Default
 
 
 def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> None:
@@ -50,7 +50,7 @@ def adapt(
     classes: Sequence[str],
     options: Options,
 ) -> Report:
-    from fomo_shift.reporting import build_report
+    from fomo_shift.figures import build_report
 
     out, recipe = vacant_for_model(out, options.overwrite), resolve(RECIPES, with_encoder(options, encoder))
     if classes and head in (None, "none"):
@@ -59,7 +59,7 @@ def adapt(
     model, reference = bare_model(home, recipe, options)
     shifted = model.features(away, options.device)
     if head and head != "none":
-        model = with_own_head(model, reference, truth, head, classes)
+        model = with_user_head(model, reference, truth, head, classes)
     elif truth:
         model = with_trained_head(model, reference, truth, options)
     fitted = _fit(shifted, reference, away.origin, (away.groups, home.groups), model, options)
@@ -111,13 +111,13 @@ def _fit(
     if not (isinstance(target, Slides) and isinstance(reference, Slides)):
         target, reference = np.asanyarray(target), np.asanyarray(reference)
         require_like_lengths(target, reference, origin)
-        survey = take_survey(target, reference, model.head, options.seed, groups)
-        return fit_adapter(target, reference, survey, model.head, settings, options)
+        partition = partition_domains(target, reference, model.head, options.seed, groups)
+        return fit_adapter(target, reference, partition, model.head, settings, options)
     # Tiles of one slide are not independent, and have no class of their own: the evidence comes from slide means.
-    if isinstance(settings, Guarded):
+    if isinstance(settings, Default):
         settings = settings.model_copy(update={"by_class": False})
         target_means, means = target_tiles, tiles = target.means, reference.means  # it looks at no tile
     else:
         (target_means, target_tiles), (means, tiles) = target.summary(options.seed), reference.summary(options.seed)
-    survey = take_survey(target_means, means, None if model.attends else model.head, options.seed, groups)
-    return fit_adapter(target_tiles, tiles, survey, None, settings, options)
+    partition = partition_domains(target_means, means, None if model.attends else model.head, options.seed, groups)
+    return fit_adapter(target_tiles, tiles, partition, None, settings, options)

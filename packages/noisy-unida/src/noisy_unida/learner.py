@@ -15,12 +15,12 @@ from da_core.models.encoder import Encoder
 from da_core.report import Curves
 from da_core.training import Trainer
 
-from noisy_unida.batches import load_batch
-from noisy_unida.divergence import Updates, boundary, optimise
-from noisy_unida.losses import cross_divergence
-from noisy_unida.networks import PixelFeatures, RowFeatures, TwoHeads
+from noisy_unida.default.pca import projection
+from noisy_unida.paper.algorithm import Updates, boundary, optimise
+from noisy_unida.paper.batches import load_batch
+from noisy_unida.paper.losses import cross_divergence
+from noisy_unida.paper.networks import PixelFeatures, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
-from noisy_unida.space import projection
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Scores for a target that may hold classes which the model never learned."""
+"""Open-set scores, for a target that may hold classes which the model never learned."""
 
 import numpy as np
 from da_core import Scores

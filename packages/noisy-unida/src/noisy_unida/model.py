@@ -12,8 +12,8 @@ from da_core.evaluation.classification import Predictions
 from da_core.models.encoder import Encoder
 from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
 
+from noisy_unida.default.prototypes import Prototypes
 from noisy_unida.metrics import UNKNOWN
-from noisy_unida.prototypes import Prototypes
 from noisy_unida.recipes import Recipe
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Model:
         with unpacking(folder):
             details, learner = stored.details, None
             recipe = Recipe.model_validate(details["settings"])
-            encoder = details["encoder"] and Encoder.model_validate(details["encoder"])
+            encoder = details["encoder"] and Encoder.stored(details["encoder"], folder)
             if settings := recipe.divergence:
                 from noisy_unida.learner import Learner
 

@@ -12,11 +12,11 @@ from da_core.settings import resolve
 from da_core.storage.model_folder import vacant_for_model
 from da_core.storage.outputs import vacant_for_table
 
-from noisy_unida.findings import unknown_groups, write_label_findings, write_unknown
-from noisy_unida.fitting import fit
+from noisy_unida.io.tables import unknown_groups, write_label_findings, write_unknown
 from noisy_unida.metrics import UNKNOWN, open_set_scores
 from noisy_unida.model import Model
 from noisy_unida.recipes import RECIPES, Recipe
+from noisy_unida.training import fit
 
 SOURCE_UNKNOWN = "unknown (source)"
 
@@ -29,7 +29,7 @@ def train(source: AnyPath, out: AnyPath, encoder: str | None, options: Options) 
 
 
 def adapt(source: AnyPath, target: AnyPath, out: AnyPath, encoder: str | None, options: Options) -> Report:
-    from noisy_unida.reporting import build_report
+    from noisy_unida.figures import build_report
 
     out, recipe = vacant_for_model(out, options.overwrite), _recipe(encoder, options)
     home, away = _read_source(source), in_content_order(read_unlabelled(target))

@@ -8,8 +8,8 @@ from da_core.data import Array, Labelled
 from da_core.data.tables import write_table
 from da_core.models.linalg import unit
 
-from noisy_unida.cleaning import Cleaned
-from noisy_unida.clusters import similar_groups
+from noisy_unida.default.clustering import similar_groups
+from noisy_unida.default.label_noise import Cleaned
 from noisy_unida.model import Judgement
 
 

@@ -11,8 +11,8 @@ from da_core.plots import ADAPTED, SOURCE, TARGET, literal, panels
 from da_core.report import Report, Section
 from matplotlib.figure import Figure
 
-from noisy_unida.findings import suspect_rows
-from noisy_unida.fitting import Fitted, Outlook
+from noisy_unida.io.tables import suspect_rows
+from noisy_unida.training import Fitted, Outlook
 
 COLUMNS, SHOWN_SUSPECTS, SHOWN_GROUPS, NAMED_CLASSES = 8, 16, 8, 40
 UNJUDGED = "The source's classes overlap too much to judge its labels, so they are taken as given."

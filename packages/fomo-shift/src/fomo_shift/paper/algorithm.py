@@ -9,11 +9,11 @@ from da_core.report import Curves
 from da_core.training import Trainer
 from torch import Tensor, nn
 
-from fomo_shift.losses import Distances, bandwidth_grid, mmd2, mmd2_gradient, sharpest_bandwidth
+from fomo_shift.clustering import kmeans
 from fomo_shift.maps import Map
-from fomo_shift.networks import LinearAdapter, LowRankAdapter, MlpAdapter
+from fomo_shift.paper.losses import Distances, bandwidth_grid, mmd2, sharpest_bandwidth
+from fomo_shift.paper.networks import LinearAdapter, LowRankAdapter, MlpAdapter
 from fomo_shift.recipes import Mmd
-from fomo_shift.survey import clusters
 
 REFRESH_STEPS = 10
 # Training draws its batches from this many values a domain (256 MB), however large the files are.
@@ -36,22 +36,16 @@ def match_by_mmd(target: Array, reference: Array, settings: Mmd, options: Option
     batch = max(settings.batch // len(groups), 2)
 
     def step(index: int) -> dict[str, Tensor]:
-        drawn = [(_draw(in_x, batch), _draw(in_y, batch)) for in_x, in_y in groups]
-        moved = adapter(y.index_select(0, torch.cat([in_y for _, in_y in drawn]).to(y.device)))
-        measured = index % REFRESH_STEPS == 0 or index == settings.steps - 1  # descending needs only the gradient
-        losses, gradients = [], []
-        for group, away in enumerate(moved.detach().split([len(in_y) for _, in_y in drawn])):
-            home = x.index_select(0, drawn[group][0].to(x.device))
-            if measured:
-                distances = Distances.of(home, away)
-                if index == 0 or (index % REFRESH_STEPS == 0 and settings.bandwidth != "fixed"):
-                    current[group] = _bandwidths(distances, settings)
-                losses.append(mmd2(distances, current[group]).mean())
-            gradients.append(mmd2_gradient(home, away, current[group]))
+        losses = []
+        for group, (in_x, in_y) in enumerate(groups):
+            distances = Distances.of(x[_draw(in_x, batch)], adapter(y[_draw(in_y, batch)]))
+            if index == 0 or (index % REFRESH_STEPS == 0 and settings.bandwidth != "fixed"):
+                current[group] = _bandwidths(distances, settings)
+            losses.append(mmd2(distances, current[group]).mean())
         optimiser.zero_grad()
-        moved.backward(torch.cat(gradients).div_(len(groups)))
+        (loss := torch.stack(losses).mean()).backward()
         optimiser.step()
-        return {"mmd2": torch.stack(losses).mean(), "bandwidth": current.median()} if losses else {}
+        return {"mmd2": loss, "bandwidth": current.median()}
 
     trainer.run("adapter", step, settings.steps, [adapter, optimiser, bandwidths])
     return adapter.export(centre, scale), trainer.curves
@@ -74,7 +68,7 @@ def _paired_rows(x: Array, y: Array, count: int, seed: int) -> list[tuple[Tensor
     """The rows of each domain in each pooled cluster that holds both. Clusters are merged until one does."""
     if min(len(x), len(y)) < 2:
         raise InputError("MMD needs at least two rows in each domain. Add data.")
-    labels = clusters(np.vstack([x, y]), count, seed) if count > 1 else np.zeros(len(x) + len(y), int)
+    labels = kmeans(np.vstack([x, y]), count, seed) if count > 1 else np.zeros(len(x) + len(y), int)
     in_x, in_y = torch.from_numpy(labels).split([len(x), len(y)])
     pairs = [(torch.where(in_x == label)[0], torch.where(in_y == label)[0]) for label in range(count)]
     return [pair for pair in pairs if min(map(len, pair)) >= 2] or _paired_rows(x, y, count // 2, seed)
@@ -82,6 +76,6 @@ def _paired_rows(x: Array, y: Array, count: int, seed: int) -> list[tuple[Tensor
 
 def _draw(rows: Tensor, count: int) -> Tensor:
     """Without replacement. From a large pool, dropping the odd repeat is far cheaper than a shuffle."""
-    return rows[
-        torch.randint(len(rows), (count,)).unique() if len(rows) > 100 * count else torch.randperm(len(rows))[:count]
-    ]
+    if len(rows) > 100 * count:
+        return rows[torch.randint(len(rows), (count,)).unique()]
+    return rows[torch.randperm(len(rows))[:count]]

@@ -7,7 +7,7 @@ from da_core.data import Array
 from da_core.data.chunks import chunks
 from da_core.models.linalg import nearest, unit
 
-from noisy_unida.space import project
+from noisy_unida.default.pca import project
 
 VOTERS = 3
 

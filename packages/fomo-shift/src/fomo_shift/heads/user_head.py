@@ -19,7 +19,7 @@ PROBES, TOLERANCE = 64, 0.01
 
 
 @dataclass(frozen=True)
-class OwnHead:
+class UserHead:
     """`graph` is an ONNX model with its weights. A function has none, and must be named again to be imported.
 
     `behaviour` holds made-up rows and a function's answers to them, by which it is known again.
@@ -39,7 +39,7 @@ class OwnHead:
         positive = expit(scores) if self.logits else scores
         return np.hstack([1 - positive, positive])
 
-    def calibrated(self, x: Array) -> "OwnHead":
+    def calibrated(self, x: Array) -> "UserHead":
         """Settle on source rows its class names, and whether it answers in logits: one row may look like either."""
         scores = self._scores(x)
         sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(1), 1, atol=1e-2)
@@ -84,17 +84,17 @@ class OwnHead:
         return scores.reshape(len(x), -1).astype(np.promote_types(scores.dtype, np.float32))
 
 
-def load_head(name: str) -> OwnHead:
+def load_head(name: str) -> UserHead:
     if name.lower().endswith(".onnx"):
         return onnx_head(name, Path(name))
     if ":" not in name:
         raise InputError(f"The head {name!r} is not an .onnx file, module:function or none.")
     found = imported(name)
     classes = tuple(map(class_name, getattr(found, "classes_", ())))
-    return OwnHead(name, getattr(found, "predict_proba", found), classes=classes)
+    return UserHead(name, getattr(found, "predict_proba", found), classes=classes)
 
 
-def onnx_head(name: str, graph: Path | bytes) -> OwnHead:
+def onnx_head(name: str, graph: Path | bytes) -> UserHead:
     """A file's graph is cut down to the output that holds its scores. In a stored graph, the first such counts."""
     require_onnx(name, "fomo-shift", ("onnx", "onnxruntime"))
     import onnx
@@ -106,7 +106,7 @@ def onnx_head(name: str, graph: Path | bytes) -> OwnHead:
         answer = answer_among(scored, name) if isinstance(graph, Path) else scored[0]
         model.graph.ClearField("output")
         model.graph.output.extend(port for port in ports if port.name == answer)
-        return OwnHead(name, OnnxModel(cut := model.SerializeToString(), name), cut)
+        return UserHead(name, OnnxModel(cut := model.SerializeToString(), name), cut)
 
 
 def column_names(

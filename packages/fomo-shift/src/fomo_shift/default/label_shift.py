@@ -1,6 +1,6 @@
-"""Telling a change of acquisition from a change of class mix.
+"""Telling a change of acquisition (covariate shift) from a change of class mix (label shift).
 
-A new mix moves the target's mean only among the reference's cell means. A new scanner moves it in other directions too.
+Label shift moves the target's mean only among the reference's cell means. A new scanner moves it elsewhere too.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from da_core.models.linalg import class_means, one_hot
 from scipy.optimize import nnls
 from scipy.special import chdtrc
 
-from fomo_shift.survey import Survey
+from fomo_shift.default.partition import Partition
 
 SIGNIFICANCE, LEAST_SAMPLES = 1e-3, 10
 
@@ -46,21 +46,21 @@ class Evidence:
         return None
 
 
-def weigh(survey: Survey) -> Evidence:
-    cells, target = survey.whitened(survey.means).astype(float), survey.whitened(survey.target)
-    reference, difference = survey.whitened(survey.reference), target.mean(0, dtype=float)
-    member = one_hot(survey.reference_cells, len(cells))
-    if survey.columns is not None:
-        small = one_hot(survey.clusters, survey.clusters.max() + 1)
+def measure_shift(partition: Partition) -> Evidence:
+    cells, target = partition.whitened(partition.means).astype(float), partition.whitened(partition.target)
+    reference, difference = partition.whitened(partition.reference), target.mean(0, dtype=float)
+    member = one_hot(partition.reference_cells, len(cells))
+    if partition.columns is not None:
+        small = one_hot(partition.clusters, partition.clusters.max() + 1)
         member = np.hstack([member, small[:, small.sum(0) > 2]])  # a stray row or two would explain any shift
     # The weight of each reference row in the mix that comes closest.
     weights = member / member.sum(0) @ closest_mix(class_means(reference, member), difference)
     left = np.sum((difference - weights @ reference) ** 2)
 
-    within = reference - cells[survey.reference_cells]
+    within = reference - cells[partition.reference_cells]
     spread = max(float(np.sum(within**2)) / len(within), 1e-12)
     # Reference rows chose the whitening, so only the target's show how noisy new rows are.
-    scatter = target - cells[survey.target_cells]
+    scatter = target - cells[partition.target_cells]
     scatter -= scatter.mean(0)
     covariance = scatter.T @ scatter / max(len(scatter) - 1, 1)
     variance = max(float(np.trace(covariance)), spread)
@@ -68,17 +68,19 @@ def weigh(survey: Survey) -> Evidence:
     freedom = max(np.trace(covariance) ** 2 / max(np.sum(covariance**2), 1e-30), 1)
     excess = max(left - noise.sum(), 0)
 
-    seen = np.bincount(survey.target_cells, minlength=len(cells)) / len(target)
+    seen = np.bincount(partition.target_cells, minlength=len(cells)) / len(target)
     # Clusters rise and fall together, in classes that we cannot see: assume the fewest, which can change most.
-    classes = 2 if survey.columns is None else len(cells)
-    width = max(1 / (classes + 1), float(np.sum((seen - survey.mix) ** 2 / survey.mix)) / max(len(cells) - 1, 1))
-    change = mix_change(cells, difference, survey.mix, width, excess / len(difference))
+    classes = 2 if partition.columns is None else len(cells)
+    width = max(1 / (classes + 1), float(np.sum((seen - partition.mix) ** 2 / partition.mix)) / max(len(cells) - 1, 1))
+    change = mix_change(cells, difference, partition.mix, width, excess / len(difference))
     return Evidence(
         samples=min(len(target), len(within)),
         shift=float(np.sqrt(difference @ difference / spread)),
         unexplained=float(np.sqrt(excess / spread)),
-        p_value=float(chdtrc(freedom, freedom * left / (noise @ survey.crowding))),
-        acquisition=(survey.target.mean(0, dtype=float) - (survey.mix + change) @ survey.means).astype(np.float32),
+        p_value=float(chdtrc(freedom, freedom * left / (noise @ partition.crowding))),
+        acquisition=(partition.target.mean(0, dtype=float) - (partition.mix + change) @ partition.means).astype(
+            np.float32
+        ),
     )
 
 

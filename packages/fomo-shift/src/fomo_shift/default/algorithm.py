@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from da_core.data import Array
 
-from fomo_shift.classwise import PRIOR_ROWS, class_shift
-from fomo_shift.evidence import Evidence
+from fomo_shift.default.label_shift import Evidence
+from fomo_shift.default.partition import Partition, Probabilities
+from fomo_shift.default.pseudo_labels import PRIOR_ROWS, class_shift
 from fomo_shift.maps import Identity, Map, Translation
-from fomo_shift.recipes import Guarded
-from fomo_shift.survey import Probabilities, Survey
+from fomo_shift.recipes import Default
 
 
 @dataclass(frozen=True)
@@ -19,27 +19,27 @@ class Choice:
     rehearsal: dict[str, float] = field(default_factory=dict)
 
 
-def choose(survey: Survey, evidence: Evidence, head: Probabilities | None, settings: Guarded) -> Choice:
+def choose(partition: Partition, evidence: Evidence, head: Probabilities | None, settings: Default) -> Choice:
     if doubt := evidence.doubt(settings.least_shift):
         return Choice(Identity(), doubt)
     found, translation = evidence.finding, Translation(-evidence.acquisition)
-    if head is None or survey.columns is None or not settings.by_class:
+    if head is None or partition.columns is None or not settings.by_class:
         return Choice(translation, f"{found} One translation moves it back.")
 
     def cells(rows: Array) -> Array:
-        return np.asarray(head(rows)[:, survey.columns], np.float32)
+        return np.asarray(head(rows)[:, partition.columns], np.float32)
 
-    translated = cells(translation(survey.target))
+    translated = cells(translation(partition.target))
     shares = np.bincount(translated.argmax(1)) / len(translated)
     if len(translated) * np.sum(shares**2) <= PRIOR_ROWS:
         return Choice(translation, f"{found} One translation moves it back: there are too few rows for one a class.")
 
-    by_class = class_shift(survey, survey.target, evidence.acquisition, translated)
-    at_home = cells(survey.reference)
-    rehearsed = class_shift(survey, survey.reference, np.zeros_like(evidence.acquisition), at_home)
+    by_class = class_shift(partition, partition.target, evidence.acquisition, translated)
+    at_home = cells(partition.reference)
+    rehearsed = class_shift(partition, partition.reference, np.zeros_like(evidence.acquisition), at_home)
     rehearsal = {
-        "changed_in_target": _changed(translated, cells(by_class(survey.target))),
-        "changed_in_reference": _changed(at_home, cells(rehearsed(survey.reference))),
+        "changed_in_target": _changed(translated, cells(by_class(partition.target))),
+        "changed_in_reference": _changed(at_home, cells(rehearsed(partition.reference))),
     }
     # At home every changed answer is a harm. If half of the target's changes are of that kind, nothing is gained.
     if 2 * rehearsal["changed_in_reference"] > rehearsal["changed_in_target"]:

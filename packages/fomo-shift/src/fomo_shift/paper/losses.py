@@ -27,24 +27,8 @@ def mmd2(distances: Distances, bandwidths: Tensor) -> Tensor:
     A row is never paired with itself: that would add 1/n + 1/m, and the smallest bandwidth would always win.
     """
     rate = (-0.5 / bandwidths**2)[:, None, None]
-    within_x, within_y, between = ((part * rate).clamp_(min=LEAST_EXPONENT).exp_() for part in distances)
+    within_x, within_y, between = ((part * rate).clamp(min=LEAST_EXPONENT).exp() for part in distances)
     return _off_diagonal_mean(within_x) + _off_diagonal_mean(within_y) - 2 * between.mean((1, 2))
-
-
-def mmd2_gradient(x: Tensor, y: Tensor, bandwidths: Tensor) -> Tensor:
-    """∂MMD²/∂y_i = Σ_j w_j·k(y_i, z_j)·(z_j − y_i)/σ², averaged over the bandwidths.
-
-    z is the m rows of y, each with w = 2/m(m − 1), and then the n rows of x, with w = −2/mn. This takes two matrix
-    products, where differentiating `mmd2` takes six.
-    """
-    m, pooled = len(y), torch.cat([y, x])
-    halves, precisions = torch.linalg.vecdot(pooled, pooled) / -2, bandwidths**-2
-    closeness = (y @ pooled.T).add_(halves).add_(halves[:m, None])
-    first, *others = ((closeness * rate).clamp_(LEAST_EXPONENT, 0).exp_().mul_(rate) for rate in precisions)
-    pull = sum(others, first).fill_diagonal_(0)
-    pull[:, :m] *= -len(x) / (m - 1)
-    pull.diagonal().sub_(pull.sum(1))
-    return (pull @ pooled).mul_(-2 / (m * len(x) * len(bandwidths)))
 
 
 def bandwidth_grid(distances: Distances) -> Tensor:

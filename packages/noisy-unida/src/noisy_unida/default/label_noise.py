@@ -1,4 +1,4 @@
-"""Finding the true classes behind noisy labels, with no noise rate given.
+"""Label noise: finding the true classes behind noisy labels, with no noise rate given.
 
 EM over a model in which a sample's features decide its class, and its class decides its label through a transition
 matrix. What the features say about a sample is learned from other samples alone, and never from
@@ -13,8 +13,8 @@ from da_core.models.linalg import neighbour_graph, one_hot, propagate, unit
 from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
-from noisy_unida.clusters import TREE_ROWS, class_clusters
-from noisy_unida.space import project, projection
+from noisy_unida.default.clustering import TREE_ROWS, class_clusters
+from noisy_unida.default.pca import project, projection
 
 NEIGHBOURS, ROUNDS, PRIOR_ROWS, FOLDS = 5, 8, 3, 10
 SHARPNESS = (4, 6, 9, 13, 20, 30)
@@ -44,9 +44,8 @@ class Cleaned:
     @property
     def transition(self) -> Array:
         """True classes × given labels; each row sums to one."""
-        counts = self.posterior.T @ one_hot(self.labels, self.posterior.shape[1]) + 1e-6 * np.eye(
-            self.posterior.shape[1]
-        )
+        classes = self.posterior.shape[1]
+        counts = self.posterior.T @ one_hot(self.labels, classes) + 1e-6 * np.eye(classes)
         return counts / counts.sum(1, keepdims=True)
 
     @property

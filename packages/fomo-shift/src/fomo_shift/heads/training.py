@@ -1,6 +1,6 @@
 """The source-only model: embed the source, then train a head on it or take the user's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,14 +14,13 @@ from da_core.errors import NoLabelsError
 from da_core.evaluation.classification import Predictions, class_scores
 from da_core.models.logistic import fit_logistic
 
-from fomo_shift.folds import folds
-from fomo_shift.inputs import Slides, features, holds_images
+from fomo_shift.heads.user_head import column_names, load_head
+from fomo_shift.io.slides import Slides, features, holds_images
 from fomo_shift.model import Model
-from fomo_shift.own_head import column_names, load_head
 from fomo_shift.recipes import Recipe
 
 Truth = Labelled[Samples, Array]
-PROBE_ROWS = 2048
+PROBE_ROWS, FOLDS, ENOUGH_HELD_OUT = 2048, 3, 5000
 
 
 def read_source(path: AnyPath, head: str | None) -> tuple[Unlabelled[Samples], Truth | None]:
@@ -54,19 +53,19 @@ def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Op
     def fitted(rows: Array) -> Callable[[Array], Array]:
         if not isinstance(part := _take(x, rows), Slides):
             return fit_logistic(part, truth.labels[rows], count, settings.c)
-        from fomo_shift.attention import fit_attention
+        from fomo_shift.heads.attention import fit_attention
 
         return fit_attention(part, truth.labels[rows], count, settings, options)
 
     model = replace(model, classes=truth.classes)
-    splits = list(folds(truth.groups, options.seed))
+    splits = list(_folds(truth.groups, options.seed))
     if splits:
         answers = [replace(model, head=fitted(kept)).probabilities(_take(x, held)) for kept, held in splits]
         model = _scored(model, np.vstack(answers), truth, np.concatenate([held for _, held in splits]))
     return replace(model, head=fitted(np.arange(len(x))))
 
 
-def with_own_head(model: Model, x: Array | Slides, truth: Truth | None, name: str, classes: Sequence[str]) -> Model:
+def with_user_head(model: Model, x: Array | Slides, truth: Truth | None, name: str, classes: Sequence[str]) -> Model:
     """Its score on the source is as it comes: it may have been trained there."""
     if model.attends:
         raise InputError("A head of your own gets each slide's mean. Leave out attention pooling, or use `transform`.")
@@ -93,3 +92,12 @@ def _scored(model: Model, probabilities: Array, truth: Truth, rows: Array) -> Mo
 
 def _take(x: Array | Slides, rows: Array) -> Array | Slides:
     return Slides([x.files[row] for row in rows], x.width) if isinstance(x, Slides) else x[rows]
+
+
+def _folds(groups: Array, seed: int) -> Iterator[tuple[Array, Array]]:
+    """Rows to train on and rows to hold out, never splitting a group, until enough have been held out."""
+    names, owner = np.unique(groups, return_inverse=True)
+    fold = np.random.default_rng(seed).permutation(len(names))[owner] % FOLDS
+    for index in range(min(FOLDS, len(names)) if len(names) > 1 else 0):
+        if np.sum(fold < index) < ENOUGH_HELD_OUT:
+            yield np.flatnonzero(fold != index), np.flatnonzero(fold == index)

@@ -1,6 +1,5 @@
 """A sample of both domains, with the reference cut into cells: the head's classes or, without a head, clusters."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,8 @@ import numpy as np
 from da_core.data import Array
 from da_core.data.chunks import sample_rows
 from da_core.models.linalg import class_means, nearest, one_hot, power, principal_directions, shrunk_covariance
+
+from fomo_shift.clustering import kmeans
 
 Probabilities = Callable[[Array], Array]
 Groups = Sequence[str] | None
@@ -17,7 +18,7 @@ DIRECTIONS, CLUSTERS, ROWS_A_CLUSTER = 256, 128, 4
 
 
 @dataclass(frozen=True)
-class Survey:
+class Partition:
     """Rows are as the user gave them. (row − centre)·basis whitens the spread within cells.
 
     `columns` are the head's outputs that became cells, or None when the cells are the `clusters`. Those are small,
@@ -41,9 +42,9 @@ class Survey:
         return (rows - self.centre) @ self.basis
 
 
-def take_survey(
+def partition_domains(
     target: Array, reference: Array, head: Probabilities | None, seed: int, groups: tuple[Groups, Groups] = (None, None)
-) -> Survey:
+) -> Partition:
     """`groups` are the target's and the reference's."""
     random = np.random.default_rng(seed)
     reference = sample_rows(reference, SCREENED_ROWS if head else SAMPLE_ROWS, random)
@@ -60,7 +61,7 @@ def take_survey(
     pooled -= pooled.mean(0)
     span = principal_directions(pooled, DIRECTIONS)
     reduced = pooled[: len(reference)] @ span
-    small = clusters(reduced, min(CLUSTERS, len(reference) // ROWS_A_CLUSTER), seed)
+    small = kmeans(reduced, min(CLUSTERS, len(reference) // ROWS_A_CLUSTER), seed)
     if columns is None:
         cells, counts = small, np.bincount(small)
     mix, member = (counts / counts.sum()).astype(np.float32), one_hot(cells, len(counts))
@@ -71,35 +72,10 @@ def take_survey(
     else:
         target_cells = nearest((target - centre) @ basis, (means - centre) @ basis, 1)[:, 0]
     crowding = np.array([_crowding(len(target), groups[0]), _crowding(len(reference), groups[1])])
-    return Survey(reference, target, cells, target_cells, small, mix, means, centre, basis, columns, crowding)
+    return Partition(reference, target, cells, target_cells, small, mix, means, centre, basis, columns, crowding)
 
 
 def _crowding(sampled: int, groups: Groups) -> float:
     """One group says nothing of how groups differ: it is the site itself."""
     count = len(set(groups or ()))
     return max(sampled / count, 1) if count > 1 else 1
-
-
-def clusters(rows: Array, count: int, seed: int) -> Array:
-    """k-means labels, numbered without gaps."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than clusters
-        means = KMeans(min(max(count, 1), len(rows)), init=_seeds, n_init=1, max_iter=20, random_state=seed)
-        labels = means.fit_predict(rows)
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def _seeds(rows: Array, count: int, random_state: np.random.RandomState) -> Array:
-    """Greedy k-means++. scikit-learn's copies all rows to float64 for each seed, and takes five times as long."""
-    lengths, trials = np.einsum("ij,ij->i", rows, rows), 2 + int(np.log(count))
-    chosen, closest = [], np.full(len(rows), np.inf, rows.dtype)
-    candidates = np.searchsorted(np.arange(1, len(rows) + 1), random_state.uniform(size=1) * len(rows))
-    for _ in range(count):
-        distances = np.clip(lengths - 2 * rows[candidates] @ rows.T + lengths[candidates, None], 0, closest)
-        best = distances.sum(1).argmin()
-        chosen.append(candidates[best])
-        ladder = np.cumsum(closest := distances[best])
-        candidates = np.searchsorted(ladder, random_state.uniform(size=trials) * ladder[-1])
-    return rows[chosen]

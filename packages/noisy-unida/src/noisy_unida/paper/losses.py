@@ -46,15 +46,6 @@ def capped_divergence(divergence: Tensor, threshold: float) -> Tensor:
     return divergence.clamp(max=2 * threshold).mean()
 
 
-def capped_divergence_gradient(log_p: Tensor, threshold: float, weights: Tensor) -> Tensor:
-    """The gradient of Σ weights·min(c, 2δ) in the logits. Below the cap, ∂c/∂z₁ = p₁·(1 − H(p₁, p₂) − log p₂) − p₂."""
-    p = log_p.exp()
-    terms = p * log_p.flip(0)
-    minus_h = terms.sum(2, keepdim=True)
-    gradient = (p - p.flip(0)).sub_(terms).addcmul_(p, minus_h)
-    return gradient.mul_(weights[:, None] * (minus_h.sum(0) >= -2 * threshold))
-
-
 def _mean_where(values: Tensor, chosen: Tensor) -> Tensor:
     """Zero, with no gradient, when nothing is chosen."""
     return (values * chosen).sum() / chosen.sum().clamp(min=1)

@@ -14,7 +14,7 @@ from da_core.data.embeddings import matrix_name
 from da_core.errors import reading
 from da_core.storage.outputs import staged
 
-from fomo_shift.inputs import Slides
+from fomo_shift.io.slides import Slides
 from fomo_shift.maps import Map, apply
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".pt", ".pth")

@@ -10,8 +10,8 @@ from da_core.data.samples import Samples, embedded, require_classes, require_lik
 from da_core.models.linalg import one_hot
 from da_core.report import Curves
 
-from noisy_unida.cleaning import Cleaned, clean
-from noisy_unida.matching import Match, match, source_prototypes
+from noisy_unida.default.label_noise import Cleaned, clean
+from noisy_unida.default.open_set import Match, match, source_prototypes
 from noisy_unida.model import Judgement, Model
 from noisy_unida.recipes import Matching, Recipe
 

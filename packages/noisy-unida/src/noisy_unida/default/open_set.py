@@ -1,4 +1,4 @@
-"""Fitting prototypes on the source, and moving them to the target, with no threshold given."""
+"""Open-set recognition with no threshold given: fit prototypes on the source, and move them to the target."""
 
 from dataclasses import dataclass, replace
 
@@ -17,9 +17,9 @@ from da_core.models.linalg import (
     unit,
 )
 
-from noisy_unida.prototypes import VOTERS, Prototypes
+from noisy_unida.default.pca import project, projection
+from noisy_unida.default.prototypes import VOTERS, Prototypes
 from noisy_unida.recipes import Matching
-from noisy_unida.space import project, projection
 
 NEIGHBOURS, LEAST_SAMPLES = 6, 20
 
@@ -79,8 +79,8 @@ def match(x: Array, membership: Array, target: Array, settings: Matching, seed: 
     means = home.means
     for _ in range(settings.rounds):
         cosines = placed @ means.T
-        known = one_hot(cosines.argmax(1), len(means)) * present * (cosines > _threshold(cosines))
-        means = unit(home.means + unit(class_means(z, known)))
+        pseudo_labels = one_hot(cosines.argmax(1), len(means)) * present * (cosines > _threshold(cosines))
+        means = unit(home.means + unit(class_means(z, pseudo_labels)))
     return Match(replace(moved, means=means, threshold=_threshold(placed @ means.T)), likeness, present, None)
 
 
@@ -127,7 +127,7 @@ def _likeness(cosines: Array) -> Array:
 
 
 def _acquisition(home: Prototypes, means: Array, mix: Array, target: Array) -> Array:
-    """The difference of the domains' means, less what is due to the classes that the target has.
+    """The difference of the domains' means, less what is due to label shift.
 
     The fewer classes its samples choose, the more of the difference among class means is the classes themselves.
     """

@@ -12,8 +12,8 @@ from da_core.storage.model_folder import prefixed, under
 from da_core.training import Trainer
 from torch.nn.functional import cross_entropy
 
-from fomo_shift.inputs import Slides
-from fomo_shift.networks import AttentionMil
+from fomo_shift.io.slides import Slides
+from fomo_shift.paper.networks import AttentionMil
 from fomo_shift.recipes import HeadSettings
 
 

@@ -9,9 +9,9 @@ from da_core.report import Report, Section
 from matplotlib.figure import Figure
 
 from fomo_shift.adaptation import Fitted
-from fomo_shift.evidence import SIGNIFICANCE
+from fomo_shift.default.label_shift import SIGNIFICANCE
 from fomo_shift.model import Model
-from fomo_shift.recipes import Guarded
+from fomo_shift.recipes import Default
 
 SHOWN_CLASSES = 40
 
@@ -33,7 +33,7 @@ def build_report(fitted: Fitted, model: Model) -> Report:
         Section(
             "Change in mix",
             "The share of each class among the head's answers."
-            if fitted.survey.columns is not None
+            if fitted.partition.columns is not None
             else "The share of samples nearest to each cluster of the reference.",
             _mix_figure(mix),
         ),
@@ -46,7 +46,7 @@ def build_report(fitted: Fitted, model: Model) -> Report:
 
 
 def _evidence_table(fitted: Fitted, model: Model) -> list[dict[str, object]]:
-    settings = model.recipe.adapter if isinstance(model.recipe.adapter, Guarded) else Guarded()
+    settings = model.recipe.adapter if isinstance(model.recipe.adapter, Default) else Default()
     meanings = {
         "shift": ("Difference between the domains' means", ""),
         "unexplained_shift": ("The part that no class mix explains", f"at least {settings.least_shift}"),
@@ -63,25 +63,27 @@ def _evidence_table(fitted: Fitted, model: Model) -> list[dict[str, object]]:
 
 
 def _mix(fitted: Fitted, model: Model) -> dict[str, dict[str, float]]:
-    survey, moved = fitted.survey, fitted.correction(fitted.survey.target)
-    if survey.columns is not None and model.head:
+    partition, moved = fitted.partition, fitted.correction(fitted.partition.target)
+    if partition.columns is not None and model.head:
         names, after = (
-            [model.classes[column] for column in survey.columns],
-            model.head(moved)[:, survey.columns].argmax(1),
+            [model.classes[column] for column in partition.columns],
+            model.head(moved)[:, partition.columns].argmax(1),
         )
     else:
-        names = [f"cluster {index + 1}" for index in range(len(survey.mix))]
-        after = nearest(survey.whitened(moved), survey.whitened(survey.means), 1)[:, 0]
-    shares = [np.bincount(cells, minlength=len(names)) / len(cells) for cells in (survey.target_cells, after)]
+        names = [f"cluster {index + 1}" for index in range(len(partition.mix))]
+        after = nearest(partition.whitened(moved), partition.whitened(partition.means), 1)[:, 0]
+    shares = [np.bincount(cells, minlength=len(names)) / len(cells) for cells in (partition.target_cells, after)]
     return {
         name: dict(zip(("reference", "before", "after"), row, strict=True))
-        for name, row in zip(names, np.column_stack([survey.mix, *shares]).round(4).tolist(), strict=True)
+        for name, row in zip(names, np.column_stack([partition.mix, *shares]).round(4).tolist(), strict=True)
     }
 
 
 def _projection(fitted: Fitted) -> Figure:
     random = np.random.default_rng(0)
-    reference, target = (sample_rows(rows, 600, random) for rows in (fitted.survey.reference, fitted.survey.target))
+    reference, target = (
+        sample_rows(rows, 600, random) for rows in (fitted.partition.reference, fitted.partition.target)
+    )
     centre, axes = reference.mean(0), _plane(reference, target)
     figure, (before, after) = panels(1, 2, 4.4, 3.6)
     for panel, title, rows, colour in (

@@ -1,0 +1,1 @@
+"""What we add: a test against label shift, translations, and closed forms."""

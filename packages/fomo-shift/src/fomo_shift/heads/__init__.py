@@ -1,0 +1,1 @@
+"""The frozen classifier on top: trained here, or brought by the user."""

@@ -1,0 +1,1 @@
+"""Slides in, corrected embeddings out."""

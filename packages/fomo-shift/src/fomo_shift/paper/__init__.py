@@ -1,0 +1,1 @@
+"""The FOMO-Shift report's method: a map trained on MMD."""

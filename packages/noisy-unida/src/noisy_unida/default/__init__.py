@@ -1,0 +1,1 @@
+"""What we add: correcting label noise, and open-set prototypes."""

@@ -1,0 +1,1 @@
+"""Divergence optimisation (Yu, Hashimoto and Ushiku, CVPR 2021)."""
