@@ -12,8 +12,9 @@ from da_bench.datasets import Request, builder
 from da_bench.suite import embedded_suites, load_suite
 from da_core import InputError, Options
 from da_core.data.samples import read_labelled, read_unlabelled
+from da_core.data.splits import TESTING, TRAINING
 from da_core.settings import merged, resolve
-from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
+from irg_sfod.readers import labelled_images, plain_images
 from noisy_unida.protocol import SPLITS
 from olva import layouts
 from PIL import Image
@@ -205,6 +206,8 @@ def test_voc_joins_two_years_and_a_mismatched_clipart_is_left_out(scenes, caplog
     found = [("person", 2, 4, 20, 25, ""), ("dog", 2, 4, 20, 25, "difficult")]
     assert boxes(files.source) == {"2007_1.jpg": found, "2012_1.jpg": found}
     assert list(boxes(files.test, TESTING)) == ["2.jpg"]
+    assert [file.resolve().name for file in plain_images(files.target).items] == ["1.jpg", "2.jpg"]
+    assert list(boxes(files.supervised[0][0])) == ["1.jpg"]
     assert "left out 1 sample of test" in caplog.text
 
 

@@ -1,5 +1,6 @@
 import csv
 import re
+import shutil
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -114,6 +115,31 @@ def test_a_report_shows_the_newest_run_of_each_seed_but_never_mixes_settings(ben
     assert main(["report", "--out", "paper"]) == 2
     assert main(["report", "other"]) == 2
     assert "It has: it's' or 'a" in capsys.readouterr().err
+
+
+def test_own_tasks_with_other_configs_test_sets_or_folders_all_stay_in_the_report(bench):
+    def run(*words, folder="data"):
+        inputs = ["--source", f"{folder}/home.npz", "--target", f"{folder}/away.npz"]
+        assert main(["run", "--method", "toy", *inputs, *words]) == 0
+
+    for bias in (50, 3):
+        Path("config.toml").write_text(f"bias = {bias}")
+        run("--config", "config.toml")
+    run()
+    run("--test", "data/home.npz")
+    shutil.copytree("data", "other/data")
+    shutil.copy("data/home.npz", "other/data/away.npz")
+    run(folder="other/data")
+    assert main(["report"]) == 0
+    with Path("da-bench-results/reports/own/report.csv").open(encoding="utf-8-sig") as file:
+        good = {(row["dataset"], row["task"]): float(row["source_only"]) > 85 for row in csv.DictReader(file)}
+    assert good == {
+        ("data (bias=50)", task := "home.npz→away.npz"): False,
+        ("data (bias=3)", task): True,
+        (f"data in {bench.folder}/data", task): False,
+        (f"data in {bench.folder}/data", f"{task}, tested on home.npz"): True,
+        (f"data in {bench.folder}/other/data", task): True,
+    }
 
 
 def test_a_change_that_is_undone_leaves_the_report_as_it_was(bench, capsys):

@@ -1,11 +1,9 @@
 """Nothing is lost or done twice."""
 
 import os
-import random
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
@@ -45,19 +43,31 @@ def test_only_a_change_of_settings_seed_data_or_code_makes_new_work(bench):
     assert (bench.run(), bench.calls(), len(bench.runs())) == (0, [], 5)
 
 
-def test_a_list_of_images_counts_by_the_images(tmp_path):
-    from da_bench.identity import stamp
-    from da_bench.tasks import prepare
-    from PIL import Image
+def test_a_file_that_changes_but_keeps_its_size_and_time_makes_new_work(bench):
+    bench.suite("")
+    for offset in (3, 4):
+        bench.calls()
+        bench.domain("away", offset)
+        os.utime("data/away.npz", (1e9, 1e9))
+        assert bench.run() == 0
+    assert bench.calls() == ["adapt away default 0"]
 
-    (listing := tmp_path / "list.csv").write_text("file,label\na.png,cat\n")
-    options, results, tasks = {"source": listing, "target": listing}, tmp_path / "results", []
-    results.mkdir()
-    for size in (4, 40):
-        Image.new("RGB", (size, size)).save(tmp_path / "a.png")
-        tasks.append(prepare(results, "own", None, ("a", "b"), options, results))
-    assert tasks[0].digest != tasks[1].digest
-    assert tasks[0].stamp != stamp(tasks[0].origins, results) == tasks[1].stamp
+
+@pytest.mark.parametrize("harm", ["*/*/done.json", "*/*/model/*", "**/*.*"])
+def test_damaged_work_costs_only_time(bench, harm):
+    bench.suite("")
+    assert bench.run() == 0
+    for file in Path("da-bench-results/work").glob(harm):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    bench.calls()
+    assert (bench.run("--recipe", "other"), bench.calls()) == (0, ["adapt away other 0", "train home 0"])
+    assert len({run.data.metrics["gain"] for run in bench.runs()}) == 1
+
+
+def test_steps_that_need_a_gpu_each_get_one_to_themselves(bench, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    bench.suite('recipes = ["busy"]\nseeds = [0, 1, 2]\nneeds.gpus = 1')
+    assert bench.run("--jobs", "3") == 0
 
 
 def test_source_models_and_ceilings_are_shared_by_all_with_the_same_inputs(bench):
@@ -180,22 +190,19 @@ def test_two_harnesses_on_a_new_store_both_finish_and_share_the_work(bench):
 
 @pytest.mark.slow
 def test_killed_at_any_moment_each_run_finishes_exactly_once(bench):
-    shutil.rmtree("da-bench-results")
-    bench.suite('seeds = [0, 1, 2, 3, 4, 5]\nrecipes = ["default", "harms"]')
-    moments, kills = random.Random(0), 0
-    while True:
+    """Each kill follows a sign of progress, so that it lands in the work on a machine of any speed."""
+    shutil.rmtree(results := bench.folder / "da-bench-results")
+    bench.suite('seeds = [0, 1, 2]\nrecipes = ["default", "harms"]')
+    # While the store is built, while a step runs, as one ends, and as a first and a second seed are logged.
+    signs = [(".writing-*/*.db", 1), ("work/train/*/log.txt", 1), ("work/adapt/*/model", 1)]
+    for pattern, count in [*signs, ("artifacts/*", 1), ("artifacts/*", 4)]:
         harness = bench.start()
-        bench.until((bench.folder / "da-bench-results/.mlflow.lock").exists)
-        time.sleep(moments.uniform(1, 3) + 0.25 * kills)
-        if harness.poll() is not None:
-            break
+        bench.until(lambda: len(list(results.glob(pattern))) >= count)  # noqa: B023
         harness.kill()
-        kills += 1
-    assert (harness.returncode, kills > 2) == (0, True)
-    assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 12
-    assert [(run.info.status, run.data.tags["seeds"]) for run in bench.runs("mean")] == [
-        ("FINISHED", "0 1 2 3 4 5")
-    ] * 2
+        assert harness.wait() == -signal.SIGKILL
+    assert bench.run() == 0
+    assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 6
+    assert [(run.info.status, run.data.tags["seeds"]) for run in bench.runs("mean")] == [("FINISHED", "0 1 2")] * 2
 
 
 @pytest.mark.slow

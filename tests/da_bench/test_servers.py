@@ -3,6 +3,7 @@
 import csv
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -19,7 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::Warning:(mlf
 SUITE = 'recipes = ["default", "waits", "harms"]\nrecipe_settings.waits.gate = "gate"'
 # The head does no work, so that the node that is lost is never the head.
 CLUSTER = """
-import pathlib, signal
+import pathlib, signal, time
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
@@ -27,6 +28,9 @@ cluster.add_node(node_ip_address="127.0.0.1", num_cpus=0, include_dashboard=Fals
 for _ in range(2):
     cluster.add_node(node_ip_address="127.0.0.1", num_cpus=1)
 pathlib.Path("address").write_text(cluster.address)
+while not pathlib.Path("grow").exists():  # as an autoscaler would, once a step waits
+    time.sleep(0.1)
+cluster.add_node(node_ip_address="127.0.0.1", num_cpus=1, memory=2**40)
 signal.pause()
 """
 
@@ -61,8 +65,9 @@ def running(words, **environment):
 
 
 @pytest.fixture
-def server(bench, monkeypatch):
+def server(bench, monkeypatch, empty_database):
     port = free_port()
+    shutil.copy(empty_database, "server.db")
 
     @contextmanager
     def server():
@@ -95,13 +100,15 @@ def test_a_server_that_is_down_for_a_while_loses_no_result_and_gets_no_picture(b
         assert len(bench.calls()) == 4
         sent = {file.name for file in Path("mlartifacts").rglob("*.*")}
         assert sent == {"report.json", "draws.json", "model.json", "weights.safetensors"}
+        assert bench.run("--recipe", "remembers") == 0
+        assert len(list(Path("mlartifacts").rglob("*.safetensors"))) == 3
         assert bench.run("--seed", "1", "--recipe", "default", "--upload-reports") == 0
         assert {file.name for file in Path("mlartifacts").rglob("*.*")} == sent | {"report.html", "patients.csv"}
 
 
-def test_two_nodes_of_which_one_is_lost_give_the_table_of_a_serial_run(bench, server, monkeypatch):
+def test_a_cluster_that_loses_a_node_and_gains_one_gives_the_table_of_a_serial_run(bench, monkeypatch):
     pytest.importorskip("ray")
-    bench.suite(SUITE, 'seeds = [1, 2]\nrecipes = ["default", "harms"]')
+    bench.suite(SUITE, "seeds = [1]")
     (gate := bench.folder / "gate").touch()
     assert bench.run("--results", "serial") == 0
     serial = table("serial")
@@ -116,7 +123,7 @@ def test_two_nodes_of_which_one_is_lost_give_the_table_of_a_serial_run(bench, se
     for name, value in (private | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}).items():
         monkeypatch.setenv(name, value)
     # Ray's sockets need a short path.
-    with tempfile.TemporaryDirectory() as short, server(), running([sys.executable, "-c", CLUSTER], RAY_TMPDIR=short):
+    with tempfile.TemporaryDirectory() as short, running([sys.executable, "-c", CLUSTER], RAY_TMPDIR=short):
         address = bench.until(lambda: Path("address").exists() and Path("address").read_text(), 90)
         harness = bench.start("--ray-address", address)
         first = bench.waiting_worker()
@@ -125,9 +132,11 @@ def test_two_nodes_of_which_one_is_lost_give_the_table_of_a_serial_run(bench, se
         assert node_of(bench.waiting_worker()) != lost
         gate.touch()
         assert harness.wait(400) == 0
-        assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 7
+        assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 4
         assert table("da-bench-results") == serial
 
-        bench.suite("needs.gpus = 1")
-        refused = bench.start("--ray-address", address, stderr=subprocess.PIPE, text=True)
-        assert "No node has 1 CPUs and 1 GPUs" in refused.communicate()[1]
+        bench.suite('recipes = ["large"]\nneeds.memory_gb = 900')
+        waiting = bench.start("--ray-address", address, stderr=subprocess.PIPE, text=True)
+        assert any("No node has 1 CPUs and 0 GPUs with 900 GB" in line for line in waiting.stderr)
+        Path("grow").touch()
+        assert waiting.wait(400) == 0

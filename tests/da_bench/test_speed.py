@@ -1,6 +1,7 @@
 """Every speed case gives its peers' answers on small inputs. No test here looks at a time."""
 
 import mlflow
+import numpy as np
 import pytest
 from da_bench.commands import main
 from da_bench.speed import command, worker
@@ -18,6 +19,14 @@ def test_we_and_the_peers_agree(case, tmp_path):
     else:
         timing = measure(case.prepare(tmp_path, True), timed=False)
     assert not timing.disagreeing
+
+
+def test_a_stream_with_wrong_answers_does_not_pass(tmp_path):
+    (case,) = command.chosen(("gues/overhead",))
+    scores = (contest := case.prepare(tmp_path, True)).ours()
+    assert contest.agree(scores, None)
+    for wrong in (scores[::-1], scores[:, ::-1], np.roll(scores, 1, 0), 0 * scores + 0.2, 2 * scores, scores[1:]):
+        assert not contest.agree(wrong, None)
 
 
 def test_a_peer_with_another_answer_is_named():

@@ -19,7 +19,8 @@ def note(text):
 
 def train(source, out, *, options):
     note(f"train {Path(source).stem} {options.seed}")
-    StoredModel("toy", {}, {"cut": np.load(source)["x"].mean(keepdims=True)}).save(out)
+    cut = np.load(source)["x"].mean(keepdims=True) + options.settings.get("bias", 0)
+    StoredModel("toy", {}, {"cut": cut}).save(out)
 
 
 def adapt(source, target, out, *, options):
@@ -33,6 +34,11 @@ def adapt(source, target, out, *, options):
             time.sleep(600)
         case "swells":
             _ = np.ones(40_000_000), time.sleep(600)
+        case "busy":
+            gpu = Path(f"gpu-{os.environ['CUDA_VISIBLE_DEVICES']}")
+            gpu.mkdir()  # fails if another step has this GPU
+            time.sleep(0.5)
+            gpu.rmdir()
         case "waits":
             if (checkpoints := Path(os.environ["DA_CHECKPOINTS"])).exists():
                 note("resume")
@@ -42,7 +48,7 @@ def adapt(source, target, out, *, options):
                 time.sleep(0.05)
     cut = np.load(target)["x"].mean(keepdims=True) + 0.3 * options.seed + 50 * (options.recipe == "harms")
     report = Report("adapted", "The cut moved.", {"cut": cut.item()})
-    StoredModel("toy", {}, {"cut": cut}).save(out, report)
+    StoredModel("toy", {"holds_samples": options.recipe == "remembers"}, {"cut": cut}).save(out, report)
     (out / "patients.csv").write_text("a name")
     return report
 

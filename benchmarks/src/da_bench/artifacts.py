@@ -19,6 +19,7 @@ REPORTS = ("report.html", "report.json")
 
 
 def gather(folder: Path, result: Result, with_pictures: bool) -> None:
+    """All files of a run but its model."""
     if result.log:
         (folder / "log.txt").write_text(result.log, "utf-8")
     if result.record.draws:
@@ -30,14 +31,24 @@ def gather(folder: Path, result: Result, with_pictures: bool) -> None:
         shutil.copy(page, folder)
         _figures(page.read_text("utf-8"), folder / "figures")
 
-    def left_out(_: str, names: list[str]) -> list[str]:
-        return [name for name in names if name in REPORTS or not (with_pictures or name in ESSENTIAL)]
 
-    shutil.copytree(model, folder / "model" / "data", ignore=left_out)
+def package(model: Path, method: str, out: Path, with_side_files: bool) -> None:
+    """Write a model folder as a model that `mlflow.pyfunc.load_model` loads."""
+
+    def left_out(_: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in REPORTS or not (with_side_files or name in ESSENTIAL)]
+
+    shutil.copytree(model, out / "data", ignore=left_out, dirs_exist_ok=True)
     # No list of requirements: MLflow would fetch them by name, and PyPI has strangers' packages of those names.
     flavour = {"loader_module": "da_bench.pyfunc", "data": "data", "python_version": platform.python_version()}
-    description = {"flavors": {"python_function": flavour}, "metadata": {"method": result.record.name.method}}
-    (folder / "model" / "MLmodel").write_text(yaml.safe_dump(description), "utf-8")
+    description = {"flavors": {"python_function": flavour}, "metadata": {"method": method}}
+    (out / "MLmodel").write_text(yaml.safe_dump(description), "utf-8")
+
+
+def may_hold_samples(model: Path) -> bool:
+    """Whether samples might be read back from a model or one inside it. Format 1 does not say, so there they might."""
+    found = [json.loads(file.read_bytes()) for file in model.rglob("model.json")]
+    return not found or any(details.get("holds_samples", details.get("format_version", 1) < 2) for details in found)
 
 
 def _figures(page: str, folder: Path) -> None:

@@ -67,14 +67,14 @@ def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, 
 def _samples(path: Path, labelled: bool, seen: set[Path]) -> int:
     """Decode each sample at `path` that is not among those `seen` already, and count them all."""
     from da_core.data.samples import read_labelled, read_unlabelled
-    from fomo_shift.inputs import suffixes_at
 
-    data = read_labelled(path, suffixes_at(path)).inputs if labelled else read_unlabelled(path, suffixes_at(path))
+    data = read_labelled(path).inputs if labelled else read_unlabelled(path)
     return _decoded(data.items, seen) if isinstance(data.items, list) else len(data)
 
 
 def _boxes(path: Path, labelled: bool, seen: set[Path]) -> int:
-    from irg_sfod.readers import TESTING, TRAINING, coco, labelled_images, plain_images
+    from da_core.data.splits import TESTING, TRAINING
+    from irg_sfod.readers import coco, labelled_images, plain_images
 
     if labelled:
         files = {file for splits in (TRAINING, TESTING) for file in labelled_images(path, splits).inputs.items}

@@ -52,7 +52,8 @@ def _entries(path: str, seen: set[str]) -> Iterator[str]:
     # Strings, since pathlib would take most of the time on a large data set.
     if os.path.isfile(path):  # noqa: PTH113
         status = os.stat(path)  # noqa: PTH116
-        yield f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"
+        # An archive or `cp -p` can set the time of modification, but nothing can set the time of change.
+        yield f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0"
     elif os.path.isdir(path) and (real := os.path.realpath(path)) not in seen:  # noqa: PTH112
         seen.add(real)
         for name in sorted(os.listdir(path)):  # noqa: PTH208

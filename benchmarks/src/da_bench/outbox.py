@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from da_core import InputError
 from mlflow.exceptions import MlflowException
 from requests import RequestException
 
@@ -30,6 +31,9 @@ class Outbox:
         try:
             return self._opened().finished()
         except (MlflowException, RequestException) as error:
+            if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
+                cause = without_passwords(str(error))[:300]
+                raise InputError(f"The tracking server does not let you in. Check your credentials. {cause}") from error
             self._note(error)
             return {}
 

@@ -1,5 +1,6 @@
 """Running a suite: each run is a chain of steps, and steps with the same inputs are shared."""
 
+import os
 import time
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -23,7 +24,7 @@ from da_bench.identity import code_version, layouts_version, source_files, stamp
 from da_bench.methods import load_method, method_names, package_of
 from da_bench.records import Name, Record, Result
 from da_bench.steps import StepError, Steps
-from da_bench.suite import Benchmark, Suite
+from da_bench.suite import Benchmark, Suite, flattened
 from da_bench.tasks import Task, prepare
 from da_bench.worker import LOG, TORCH_STACK, Call
 
@@ -55,10 +56,11 @@ class Run:
         return merged(self.benchmark.settings, self.benchmark.recipe_settings.get(recipe, {}))
 
     def described(self, recipe: str) -> list[object]:
-        """A recipe's part in an identity. An encoder in a folder counts by its weights."""
-        encoder = self.settings(recipe).get("encoder")
-        folder = Path(str(encoder["name"])) if isinstance(encoder, Mapping) and "name" in encoder else None
-        return [self.benchmark.method, recipe, self.settings(recipe), folder if folder and folder.is_dir() else None]
+        """A recipe's part in an identity. An encoder or backbone in a timm folder counts by its weights."""
+        settings = self.settings(recipe)
+        names = [str(value) for _, value in sorted(flattened(settings)) if value]
+        networks = [Path(name) for name in names if os.path.isfile(f"{name}/config.json")]  # noqa: PTH113
+        return [self.benchmark.method, recipe, settings, networks]
 
 
 def runs_of(suite: Suite) -> list[Run]:
@@ -111,6 +113,8 @@ class Runner:
         benchmark, started = run.benchmark, time.time()
         params = {"recipe": run.recipe, "seed": run.seed, "data": benchmark.options, **run.settings(run.recipe)}
         tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code, "baseline": benchmark.baseline}
+        if benchmark.layout == "own":
+            tags["folder"] = os.path.commonpath([Path(benchmark.options[part]).parent for part in ("source", "target")])
         try:
             tags |= _identified(run, task := self._task(run))
             if tags["identity"] in self.finished:
@@ -136,6 +140,8 @@ class Runner:
         return self.steps.once(self._call(run, prepare, key, *arguments), Task, self._is_current).value
 
     def _is_current(self, task: Task) -> bool:
+        if task.stamp is None:
+            return False
         if self._stamps.get(origins := tuple(task.origins)) != task.stamp:
             self._stamps[origins] = stamp(origins, self.results)
         return self._stamps[origins] == task.stamp and task.source.path.exists()

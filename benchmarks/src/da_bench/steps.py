@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from da_core.storage.outputs import staged
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from da_bench.worker import LOG, Call, WorkerError
+from da_bench.worker import CHECKPOINTS, LOG, Call, WorkerError
 
 Execute = Callable[[Call, threading.Event], dict[str, Any]]
 
@@ -40,13 +41,17 @@ class Steps:
     execute: Execute
     stop: threading.Event = field(default_factory=threading.Event)
     _failed: dict[Path, StepError] = field(default_factory=dict)
+    _made: set[Path] = field(default_factory=set)
 
     def once[T](self, call: Call, kind: type[T], current: Callable[[T], bool] = lambda _: True) -> Done[T]:
         """The call's result, from now or from before. A step that fails is tried again only by the next harness."""
         call.folder.mkdir(parents=True, exist_ok=True)
         with self._locked(call.folder):
-            if (marker := call.folder / "done.json").exists() and current((done := _read(marker, kind)).value):
-                return done
+            marker = call.folder / "done.json"
+            with suppress(OSError, ValueError, KeyError, TypeError):  # what is missing or damaged is made again
+                done = _read(marker, kind)
+                if call.folder in self._made or current(done.value):
+                    return done
             if call.folder in self._failed:
                 raise self._failed[call.folder]
             marker.unlink(missing_ok=True)
@@ -55,9 +60,13 @@ class Steps:
             except WorkerError as error:
                 self._failed[call.folder] = StepError(str(error), call.folder / LOG)
                 raise self._failed[call.folder] from error
+            outputs = [file for file in (call.folder / LOG, *call.folder.glob("[!.]*/[!.]*")) if file.is_file()]
+            kept = [file.relative_to(call.folder) for file in outputs if file.parent.name != CHECKPOINTS]
+            sizes = {file.as_posix(): (call.folder / file).stat().st_size for file in kept}
             with staged(marker) as scratch:
-                scratch.write_text(json.dumps(record), "utf-8")
-            shutil.rmtree(call.folder / "checkpoints", ignore_errors=True)
+                scratch.write_text(json.dumps(record | {"sizes": sizes}), "utf-8")
+            shutil.rmtree(call.folder / CHECKPOINTS, ignore_errors=True)
+            self._made.add(call.folder)
             return _read(marker, kind)
 
     def _locked(self, folder: Path) -> Any:
@@ -72,5 +81,7 @@ class Steps:
 
 def _read[T](marker: Path, kind: type[T]) -> Done[T]:
     record = json.loads(marker.read_bytes())
+    if any((marker.parent / name).stat().st_size != size for name, size in dict(record["sizes"]).items()):
+        raise ValueError("an output has changed")
     value = TypeAdapter(kind).validate_python(record["value"])
     return Done(marker.parent, value, record["seconds"], record["megabytes"])

@@ -4,16 +4,20 @@ import json
 import logging
 import sqlite3
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from da_core import InputError
 from da_core.storage.outputs import staged
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import Experiment, Run
+from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
 
 from da_bench.records import Name, Record
-from da_bench.store import Store
+from da_bench.store import Store, without_passwords
 
 PARENT = "mlflow.parentRunId"
 # When a finished run was last asked for, if its task had other runs by then. In milliseconds, as MLflow's own times.
@@ -27,7 +31,10 @@ def connect(store: Store) -> MlflowClient:
         # MLflow builds a database in many steps, and cannot open one that was left half built.
         with staged(store.database) as scratch:
             MlflowClient(f"sqlite:///{scratch.as_posix()}").search_experiments()
-    client = MlflowClient(store.uri)
+    try:
+        client = MlflowClient(store.uri)
+    except (MlflowException, ImportError) as error:  # no server is asked yet, so waiting would not help
+        raise InputError(without_passwords(f"MLflow refuses the store {store.uri}. {error}")) from error
     if store.database and store.database.resolve().parent == store.artifacts.parent:
         try:
             _follow_move(store.database, store.artifacts)
@@ -55,10 +62,18 @@ def search(client: MlflowClient, experiment: str, finished: bool = False, **tags
     """All runs with these tags, which must be hashes or our own words: a filter has no way to quote users' text."""
     terms = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
     query = " and ".join(terms + ["attributes.status = 'FINISHED'"] * finished)
-    runs = list(page := client.search_runs([experiment], query))
+    return _all_pages(partial(client.search_runs, [experiment], query))
+
+
+def experiments(client: MlflowClient) -> list[Experiment]:
+    return _all_pages(client.search_experiments)
+
+
+def _all_pages[T](fetch: Callable[..., PagedList[T]]) -> list[T]:
+    found = list(page := fetch())
     while page.token:
-        runs += (page := client.search_runs([experiment], query, page_token=page.token))
-    return runs
+        found += (page := fetch(page_token=page.token))
+    return found
 
 
 def record_of(run: Run, client: MlflowClient | None = None) -> Record:

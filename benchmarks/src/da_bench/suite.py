@@ -1,12 +1,14 @@
 """Suite files: which methods run on which tasks."""
 
+import hashlib
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from da_core import InputError
 from da_core.settings import Settings, merged, read_toml, validated
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from da_bench.datasets import require_fit
 
@@ -14,12 +16,19 @@ EMBEDDED = Path(__file__).parent / "suites"
 
 
 class Needs(Settings):
-    """What each step of a run may take. `cpus` is its threads, and with `gpus` what a cluster reserves for it."""
+    """What each step of a run may take, and what is reserved for it. `cpus` is its threads."""
 
     cpus: PositiveInt | None = None
     gpus: NonNegativeFloat = 0
     memory_gb: PositiveFloat | None = None
     minutes: PositiveFloat | None = None
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_or_part_of_one(cls, gpus: float) -> float:
+        if gpus > 1 and gpus % 1:
+            raise ValueError("give a whole number of GPUs, or a part of one")
+        return gpus
 
 
 class Benchmark(Settings):
@@ -88,8 +97,23 @@ def load_suite(name: str) -> Suite:
 def own_suite(options: dict[str, Any]) -> Suite:
     """The suite of one task, given on the command line."""
     block = {key: value for key, value in options.items() if value}
-    block["settings"] = read_toml(block.pop("config")) if "config" in block else {}
-    return validated(Suite, {"name": "own", "benchmarks": [_spelt_out(block, Path())]}, "the options")
+    block["settings"] = settings = read_toml(block.pop("config")) if "config" in block else {}
+    block = _spelt_out(block, Path())
+    # A data set has one source-only model, and settings may change that model.
+    block["dataset"] += f" ({_summary(settings)})" if settings else ""
+    return validated(Suite, {"name": "own", "benchmarks": [block]}, "the options")
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Nested values under dotted names."""
+    for name, value in values.items():
+        yield from flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
+
+
+def _summary(settings: Mapping[str, Any]) -> str:
+    """By what a config says, since people edit one file to try another value."""
+    text = ", ".join(f"{name}={value}" for name, value in sorted(flattened(settings)))
+    return text if len(text) <= 80 else f"{text[:70]}… {hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _require_sense(benchmark: Benchmark) -> None:
@@ -113,6 +137,8 @@ def _spelt_out(block: Any, folder: Path) -> Any:
     # The domains are named by the part in which their paths differ.
     shared = Path(os.path.commonpath([paths["source"].parent, paths["target"].parent]))
     task = [paths[part].relative_to(shared).as_posix() for part in ("source", "target")]
+    if (test := paths.get("test", paths["target"])) != paths["target"]:
+        task[1] += f", tested on {test.relative_to(shared, walk_up=True).as_posix()}"
     rest = {key: value for key, value in block.items() if key not in paths}
     options = {part: str(path) for part, path in paths.items()}
     return {"dataset": shared.name or "own", "layout": "own", "tasks": [task], "options": options} | rest

@@ -2,13 +2,13 @@
 
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from da_core import InputError
+from da_core.errors import existing
 from da_core.storage.cache import fingerprint
 
 from da_bench.datasets import Request, builder
@@ -23,14 +23,17 @@ class Input:
 
 @dataclass(frozen=True)
 class Task:
-    """As `TaskFiles`. It is current while `stamp` is that of the files below `origins`."""
+    """As `TaskFiles`. It is current while `stamp` is that of the files below `origins`.
+
+    It has no stamp if we cannot tell all the files that it comes from. Then each harness reads it again.
+    """
 
     source: Input
     target: Input
     test: Input
     supervised: list[tuple[Input, Input]]
     origins: list[Path]
-    stamp: str
+    stamp: str | None
 
     @property
     def digest(self) -> str:
@@ -43,32 +46,62 @@ def prepare(
     shutil.rmtree(scratch := folder / "files", ignore_errors=True)
     scratch.mkdir()
     files = builder(layout)(Request(root or Path.cwd(), *domains, options, scratch))
-    origins = [root] if root else []
+    origins, traced = [root] if root else [], list[bool]()
+
+    def is_elsewhere(file: Path) -> bool:
+        return not any(map(file.is_relative_to, [folder, root or folder]))
 
     @cache
     def described(path: Path) -> Input:
-        if results.is_relative_to(path.resolve()):
+        if results.is_relative_to(existing(path).resolve()):
             raise InputError(f"{path} holds the results folder. Choose another --results.")
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
-        listed = _listed(path)
-        origins.extend(file for file in (path, *listed) if not any(map(file.is_relative_to, [folder, root or folder])))
-        return Input(path, fingerprint(path, listed))
+        listed = Listed() if path.is_relative_to(folder) else _listed(path)
+        origins.extend(filter(is_elsewhere, (path, *listed.files)))
+        traced.append(listed.traced or not is_elsewhere(path))
+        return Input(path, fingerprint(path, listed.files, listed.boxes))
 
     source, target, test = map(described, (files.source, files.target, files.test))
     supervised = [(described(labelled), described(held_out)) for labelled, held_out in files.supervised]
-    return Task(source, target, test, supervised, origins, stamp(origins, results))
+    return Task(source, target, test, supervised, origins, stamp(origins, results) if all(traced) else None)
 
 
-def _listed(path: Path) -> list[Path]:
-    """The images that a table, a list or a COCO file names. If it cannot be read, the method will say why."""
-    with suppress(InputError):
-        if path.is_file() and path.suffix.lower() == ".json":
-            from irg_sfod.readers import coco
+@dataclass(frozen=True)
+class Listed:
+    """What an input refers to beyond its own bytes. Unless it is `traced`, further files may decide what it holds."""
 
-            return coco.catalogue(path).images.items
-        if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx"):
-            from da_core.data.samples import read_unlabelled
+    files: list[Path] = field(default_factory=list)
+    boxes: object = None
+    traced: bool = True
 
-            return items if isinstance(items := read_unlabelled(path).items, list) else []
-    return []
+
+def _listed(path: Path) -> Listed:
+    """If an input cannot be read, the method will say why."""
+    if path.is_file():
+        try:
+            return _named_in(path)
+        except InputError:
+            return Listed(traced=False)
+    found = []
+    for file in sorted(path.glob("[!.]*")):  # a folder's table may name files elsewhere
+        if file.stem.lower() in ("labels", "data", "dataset") and file.is_file():
+            found.append(_listed(file))
+    outside = [file for listed in found for file in listed.files if not file.is_relative_to(path)]
+    return Listed(outside, [listed.boxes for listed in found], all(listed.traced for listed in found))
+
+
+def _named_in(file: Path) -> Listed:
+    from da_core.data.labels import is_table
+    from da_core.data.samples import read_unlabelled
+    from da_core.data.splits import TESTING, TRAINING
+
+    if file.suffix.lower() == ".json":
+        from irg_sfod.readers import coco
+
+        return Listed(coco.catalogue(file).images.items)
+    if file.suffix.lower() in (".yaml", ".yml") or file.resolve().parent.parent.name == "ImageSets":
+        from irg_sfod.readers import labelled_images
+
+        parts = [labelled_images(file, splits) for splits in (TRAINING, TESTING)]
+        boxes = [[part.classes, *map(vars, part.labels)] for part in parts]
+        return Listed([image for part in parts for image in part.inputs.items], boxes, traced=False)
+    return Listed(items if is_table(file) and isinstance(items := read_unlabelled(file).items, list) else [])

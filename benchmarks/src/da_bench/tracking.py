@@ -5,10 +5,10 @@ import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from urllib.parse import urlsplit
 
 from da_core import InputError
 from da_core.report import read_report
@@ -16,10 +16,11 @@ from da_core.storage.cache import fingerprint
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
-from da_bench.artifacts import gather
+from da_bench.artifacts import gather, may_hold_samples, package
 from da_bench.records import Record, Result, mean_of, verdict_of
 from da_bench.store import Store
-from da_bench.stored import ASKED, PARENT, connect, record_of, search
+from da_bench.stored import ASKED, PARENT, connect, experiments, record_of, search
+from da_bench.suite import flattened
 
 # A saved view of the table of runs, which otherwise shows no score.
 VIEW = "gains"
@@ -33,13 +34,14 @@ LAYOUT = {"selectedColumns": COLUMNS, "columnOrder": [NAME, *COLUMNS], "columnWi
 
 @dataclass(frozen=True)
 class Tracker:
-    """Reports can show patients' images, so they go to a remote store only with `upload_reports`."""
+    """Reports can show patients' images, so they leave this machine only if asked. A model with samples never does."""
 
     client: MlflowClient
     store: Store
     suite: str
     experiment: str
-    with_pictures: bool
+    is_local: bool
+    upload_reports: bool
 
     @classmethod
     def open(cls, store: Store, suite: str, upload_reports: bool) -> Tracker:
@@ -52,7 +54,9 @@ class Tracker:
                 found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
         if found.lifecycle_stage != "active":
             raise InputError(f"The experiment {suite!r} was deleted. Restore it with `mlflow experiments restore`.")
-        return cls(client, store, suite, found.experiment_id, store.is_local or upload_reports)
+        # A local database may have an experiment whose files go to a bucket.
+        is_local = store.is_local and urlsplit(found.artifact_location).scheme in ("file", "")
+        return cls(client, store, suite, found.experiment_id, is_local, upload_reports)
 
     def finished(self) -> dict[str, Record]:
         """The finished runs, by identity."""
@@ -94,13 +98,23 @@ class Tracker:
         log_metrics(client, run, _points(result))
         if result.inputs:
             client.log_inputs(run, _inputs(result))
-        with tempfile.TemporaryDirectory() as folder:
-            gather(Path(folder), result, self.with_pictures)
-            client.log_artifacts(run, folder)
+        self._send_files(run, result)
         # The parent first: were the run finished and its parent not, nothing would come back to mend it.
         if not record.failure:
             self._nest(run, result, [param for param in params if param.key != "seed"])
         client.set_terminated(run, "FAILED" if record.failure else "FINISHED")
+
+    def _send_files(self, run: str, result: Result) -> None:
+        method, unabridged = result.record.name.method, self.is_local or self.upload_reports
+        with tempfile.TemporaryDirectory() as folder:
+            gather(Path(folder), result, unabridged)
+            if result.model and (self.is_local or not may_hold_samples(result.model)):
+                package(result.model, method, Path(folder, "model"), unabridged)
+            elif result.model:
+                kept = self.store.folder.resolve() / "models" / result.record.tags["identity"][:24]
+                package(result.model, method, kept, with_side_files=True)
+                self.client.set_tag(run, "local_model", str(kept))
+            self.client.log_artifacts(run, folder)
 
     def _nest(self, run: str, result: Result, params: list[Param]) -> None:
         """From a second seed on, put the seeds under a parent that holds their mean."""
@@ -133,7 +147,7 @@ def log_metrics(client: MlflowClient, run: str, points: Iterable[tuple[str, int,
 def run_tables(store: Store) -> dict[str, str]:
     """For each experiment, the UI's page with its table of runs. The front page would open a view that has none."""
     query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-    found = connect(store).search_experiments()
+    found = experiments(connect(store))
     return {item.name: f"#/experiments/{item.experiment_id}/runs?{query}" for item in found if item.name != "Default"}
 
 
@@ -151,7 +165,7 @@ def _points(result: Result) -> list[tuple[str, int, float]]:
     points = _scores(result.record)
     if result.model:
         report = read_report(result.model)
-        evidence = _flat(report.evidence, "evidence/")
+        evidence = flattened(report.evidence, "evidence/")
         points += [(name, 0, float(value)) for name, value in evidence if isinstance(value, int | float)]
         points += [(f"curve/{name}", step, value) for name, curve in report.curves.items() for step, value in curve]
     return points
@@ -163,7 +177,7 @@ def _params(result: Result) -> list[Param]:
     if result.model and (file := result.model / "model.json").exists():
         stored = json.loads(file.read_text("utf-8"))
         settings |= stored.get("settings", {}) | ({"encoder": stored["encoder"]} if stored.get("encoder") else {})
-    return [Param(*pair) for pair in {_key(name): str(value)[:6000] for name, value in _flat(settings)}.items()]
+    return [Param(*pair) for pair in {_key(name): str(value)[:6000] for name, value in flattened(settings)}.items()]
 
 
 def _inputs(result: Result) -> list[DatasetInput]:
@@ -179,11 +193,6 @@ def _inputs(result: Result) -> list[DatasetInput]:
         )
         for role, (domain, data) in result.inputs.items()
     ]
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in values.items():
-        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
 
 
 def _key(name: str) -> str:

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import forkserver
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -26,7 +26,7 @@ from da_bench.suite import Needs
 TORCH_STACK = ("torch", "torch._dynamo", "timm", "sklearn.linear_model", "sklearn.metrics", "matplotlib.figure")
 # A worker that takes less than a second of processor time in this long counts as hung.
 STALL_MINUTES = 15.0
-LOG = "log.txt"
+LOG, CHECKPOINTS = "log.txt", "checkpoints"
 
 _starting = threading.Lock()
 
@@ -48,13 +48,14 @@ class Call:
     needs: Needs
     package: str
     preload: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 def in_worker(call: Call, stop: threading.Event | None = None) -> dict[str, Any]:
     """The call's `value`, and its cost in `seconds` and `megabytes`. What it prints goes to a log in its folder."""
     (answer := call.folder / "answer.json").unlink(missing_ok=True)
     context = multiprocessing.get_context("forkserver")
-    process = context.Process(target=_serve, args=(call, answer, dict(os.environ)))
+    process = context.Process(target=_serve, args=(call, answer, {**os.environ, **call.environment}))
     with _starting:
         _start_server(call.preload)
         process.start()
@@ -114,7 +115,7 @@ def _serve(call: Call, answer: Path, environment: Mapping[str, str]) -> None:
     os.setsid()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.clear()
-    os.environ.update(environment, DA_CHECKPOINTS=str(call.folder / "checkpoints"))
+    os.environ.update(environment, DA_CHECKPOINTS=str(call.folder / CHECKPOINTS))
     with (call.folder / LOG).open("a") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)

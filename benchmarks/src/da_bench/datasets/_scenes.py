@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from da_core import InputError
+from da_core.console import note_left_out
 from da_core.data.images import undecoded
-from da_core.data.tables import note_left_out
 from da_core.errors import reading
 from irg_sfod.readers import voc
 from irg_sfod.readers.records import Box, Record, lines_of, upright_size

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from da_core import InputError
 from da_core.data.images import open_image
-from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
+from da_core.data.splits import TESTING, TRAINING
+from irg_sfod.readers import labelled_images, plain_images
 from irg_sfod.synthetic import hazy
 
 from da_bench.datasets import Request, TaskFiles

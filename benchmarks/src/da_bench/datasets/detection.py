@@ -1,7 +1,7 @@
 """The detection data sets of the IRG paper, each in a folder of its name below `ROOT`.
 
 `foggy-cityscapes` lies in `cityscapes`. The option `classes` keeps only those. A target adapts on its training split,
-and is scored on its test split, which for Cityscapes is `val`.
+and is scored on its test split, which for Cityscapes is `val`. Clipart adapts on the images of both splits.
 """
 
 import json
@@ -44,7 +44,13 @@ def build(request: Request) -> TaskFiles:
     source = _as_coco(home, TRAINING[request.source], classes, request.scratch / "source")
     target = _as_coco(away, TRAINING[request.target], classes, request.scratch / "target")
     test = _as_coco(away, TESTING[request.target], classes, request.scratch / "test")
-    return TaskFiles(source, target / "images", test, [(target, test)])
+    unlabelled = _as_coco(away, _whole_clipart, classes, request.scratch / "all") if away.name == "clipart" else target
+    return TaskFiles(source, unlabelled / "images", test, [(target, test)])
+
+
+def _whole_clipart(folder: Path) -> list[Record]:
+    """The authors' code adapts on a list `trainval`, the usual name for all 1,000 images. The ceiling must not."""
+    return [*TRAINING["clipart"](folder), *TESTING["clipart"](folder)]
 
 
 def _as_coco(folder: Path, read: Reader, classes: Sequence[str] | None, out: Path) -> Path:

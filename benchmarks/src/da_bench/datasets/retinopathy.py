@@ -10,12 +10,11 @@ import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled, with_classes
 from da_core.data.grades import gradable
-from da_core.data.images import IMAGE_SUFFIXES
 from da_core.data.labels import labelled_files
-from da_core.data.tables import text_rows
+from da_core.data.tables import Table
 
 from da_bench.datasets import Request, TaskFiles
-from da_bench.datasets._downloads import find, require
+from da_bench.datasets._downloads import cure, find, require
 from da_bench.datasets._subsets import transductive, write_subset
 
 Photographs = Labelled[list[Path], Array]
@@ -52,7 +51,9 @@ def deepdrid(folder: Path) -> Photographs:
 
 def messidor2(folder: Path) -> Photographs:
     """The adjudicated grades that Google published. `messidor-2.csv` pairs the two eyes of each examination."""
-    graded, pairs = _table(folder, "messidor_data.csv"), text_rows(find(folder, "messidor-2.csv"), ";")
+    graded, examinations = _table(folder, "messidor_data.csv"), find(folder, "messidor-2.csv")
+    if not (pairs := Table(examinations).rows(lambda row: len(row) == 2)):
+        raise InputError(f"{examinations}: has no pairs of eyes. {cure(folder)}")
     left_eye = {Path(name).stem: Path(pair[0]).stem for pair in pairs for name in pair}
     return _pooled(folder, [graded], lambda file: left_eye.get(file.stem, file.stem))
 
@@ -61,7 +62,7 @@ READERS = {reader.__name__: reader for reader in (aptos, ddr, deepdrid, messidor
 
 
 def _table(folder: Path, name: str) -> Photographs:
-    return labelled_files(find(folder, name), IMAGE_SUFFIXES)
+    return labelled_files(Table(find(folder, name)))
 
 
 def _pooled(folder: Path, parts: list[Photographs], patient: Callable[[Path], str] | None = None) -> Photographs:

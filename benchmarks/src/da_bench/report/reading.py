@@ -1,6 +1,6 @@
 """Choosing the runs that a report shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from da_core import InputError
@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from da_bench.records import Name, Record
 from da_bench.store import Store, without_passwords
-from da_bench.stored import ASKED, connect, record_of, search
+from da_bench.stored import ASKED, connect, experiments, record_of, search
 from da_bench.suite import load_suite
 
 
@@ -19,6 +19,7 @@ def read_suite(store: Store, suite: str | None) -> tuple[str, list[Record], list
     try:
         experiment = _experiment(client := connect(store), suite)
         runs = [run for run in search(client, experiment.experiment_id) if _is_one_seed(run)]
+        _tell_apart(runs)
         records = [record_of(run, client) for run in newest(run for run in runs if run.info.status == "FINISHED")]
     except MlflowException as error:
         raise InputError(f"The store cannot be read. {without_passwords(error.message)[:300]}") from error
@@ -38,6 +39,16 @@ def newest(runs: Iterable[Run]) -> list[Run]:
     return [chosen[key] for key in sorted(chosen)]
 
 
+def _tell_apart(runs: Sequence[Run]) -> None:
+    """Tasks of the user's own in `a/data` and `b/data` have one name. Where both ran, each gets its whole path."""
+    folders: dict[str, set[str]] = {}
+    for tags in (own := [run.data.tags for run in runs if "folder" in run.data.tags]):
+        folders.setdefault(tags["dataset"], set()).add(tags["folder"])
+    for tags in own:
+        if len(folders[tags["dataset"]]) > 1:
+            tags["dataset"] += f" in {tags['folder']}"
+
+
 def _is_one_seed(run: Run) -> bool:
     return {*Name._fields, "seed"} <= set(run.data.tags)
 
@@ -47,9 +58,9 @@ def _experiment(client: MlflowClient, suite: str | None) -> Experiment:
         name = load_suite(suite).name if suite.endswith(".toml") and Path(suite).is_file() else suite
         if (found := client.get_experiment_by_name(name)) and found.lifecycle_stage == "active":
             return found
-        known = ", ".join(item.name for item in client.search_experiments(max_results=20) if item.name != "Default")
+        known = ", ".join([item.name for item in experiments(client) if item.name != "Default"][:20])
         raise InputError(f"The store has no suite {name!r}. It has: {known}.")
-    everywhere = [item.experiment_id for item in client.search_experiments()]
+    everywhere = [item.experiment_id for item in experiments(client)]
     query = "tags.suite != '' and tags.recipe != '' and attributes.status = 'FINISHED'"
     if not (last := client.search_runs(everywhere, query, max_results=1, order_by=["attributes.end_time DESC"])):
         raise InputError("The store holds no finished run. Start with `da-bench run`.")

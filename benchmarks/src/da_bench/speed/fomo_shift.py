@@ -7,8 +7,8 @@ import torch
 from da_core import Options
 from da_core.data import Array
 from da_core.data.chunks import chunks
-from fomo_shift.mmd import match_by_mmd
-from fomo_shift.networks import LinearAdapter
+from fomo_shift.paper.algorithm import match_by_mmd
+from fomo_shift.paper.networks import LinearAdapter
 from fomo_shift.recipes import Mmd
 
 from da_bench.speed.cases import Case, Contest, Work, close

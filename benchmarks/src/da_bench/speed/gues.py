@@ -1,4 +1,4 @@
-"""gues's saliency against OpenCV's, and its default recipe against the paper's generator and a small grader."""
+"""gues's saliency against OpenCV's, and its default recipe against a small grader."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from da_core.data import Array
 from gues import Gues
-from gues.networks import Vae
 from gues.saliency import saliency
 from gues.synthetic import Camera, fundus
 from PIL import Image
@@ -16,7 +15,7 @@ from PIL import Image
 from da_bench.speed.cases import Case, Contest, Work, close
 from da_bench.speed.plain import gues as plain
 
-WINDOW = 1024
+WINDOW, BATCH, MOST_GRADES_OFF = 1024, 16, 0.75
 
 
 def saliency_at(side: int) -> Callable[[Path, bool], Contest]:
@@ -32,29 +31,17 @@ def saliency_at(side: int) -> Callable[[Path, bool], Contest]:
     return prepare
 
 
-def against_generator(folder: Path, small: bool) -> Contest:
-    """Two images, since the generator takes seconds for each. A batch so small is the default recipe's worst case."""
-    images, vae = _images(2, 224), Vae(224, 2 if small else 128, 10)
-    optimiser = torch.optim.SGD(vae.parameters(), 1.3375e-6, momentum=0.9)
-
-    def generator() -> Array:
-        maps = torch.tensor(np.stack([plain.saliency_target(image, 224) for image in images]))[:, None]
-        return plain.step(vae, optimiser, images, maps, torch.randn(2, len(images), 10))
-
-    return Contest(_own_work(images, small), {"the paper's generator": generator}, _one_each)
-
-
 def against_grader(folder: Path, small: bool) -> Contest:
     import timm
 
-    images = _images(2 if small else 16, 224)
-    network = timm.create_model("resnet18").eval()
+    images = _images(BATCH, 224)
+    network, batches = timm.create_model("resnet18").eval(), torch.tensor(images[: 2 if small else BATCH]).split(4)
 
     @torch.inference_mode()
     def forward() -> Array:
-        return torch.cat([network(part.permute(0, 3, 1, 2) / 255) for part in torch.tensor(images).split(4)]).numpy()
+        return torch.cat([network(part.permute(0, 3, 1, 2) / 255) for part in batches]).numpy()
 
-    return Contest(_own_work(images, small), {"a ResNet-18 forward pass": forward}, _one_each)
+    return Contest(_own_work(images, small), {"a ResNet-18 forward pass": forward}, _follows_the_truth)
 
 
 def _own_work(images: Array, small: bool) -> Work:
@@ -84,14 +71,16 @@ def _alike(ours: Array, theirs: Array) -> bool:
     return close(5e-3)(ours.astype(float), theirs.astype(float))
 
 
-def _one_each(ours: Array, theirs: Array) -> bool:
-    """The two sides do different jobs, so all that can be checked is a result for each image."""
-    return len(ours) == len(theirs)
+def _follows_the_truth(scores: Array, _: object) -> bool:
+    """The peer is only a yardstick of cost, so our answer is held against the images' true grades."""
+    truth = np.arange(BATCH) % 5
+    if scores.shape != (BATCH, 5) or not np.allclose(scores.sum(1), 1):
+        return False
+    return bool(np.abs(scores.argmax(1) - truth).mean() <= MOST_GRADES_OFF)
 
 
 CASES = [
     Case("gues/saliency-224", "saliency of 167 images, 224 px", saliency_at(224), ratio=2),
     Case("gues/saliency-512", "saliency of 32 images, 512 px", saliency_at(512), ratio=2),
-    Case("gues/stream", "the default recipe without the grader, 2 images", against_generator, ratio=50),
-    Case("gues/overhead", "the same, 16 images", against_grader, ratio=2),
+    Case("gues/overhead", "the default recipe without the grader, 16 images", against_grader, ratio=2),
 ]

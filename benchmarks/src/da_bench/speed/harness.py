@@ -1,4 +1,4 @@
-"""Logging to MLflow, starting each command, and running a finished suite again."""
+"""Starting each command, and running a finished suite again."""
 
 import subprocess
 import sysconfig
@@ -10,7 +10,6 @@ import numpy as np
 
 from da_bench.speed.cases import Case, Contest
 from da_bench.speed.fomo_shift import domains
-from da_bench.store import Store
 
 SUITE = """
 [[benchmarks]]
@@ -23,32 +22,6 @@ recipes = {recipes}
 seeds = {seeds}
 ceiling = false
 """
-
-
-def logging(folder: Path, small: bool) -> Contest:
-    """Into SQLite. The answer is a run, and two runs agree if MLflow gives back the same curves."""
-    from da_bench.tracking import Tracker, log_metrics
-
-    tracker, names = Tracker.open(Store(folder), "logging", upload_reports=False), [f"curve/{n}" for n in range(10)]
-    client, points = (
-        tracker.client,
-        [(name, step, 1 / (step + 1)) for name in names for step in range(3 if small else 1000)],
-    )
-
-    def ours() -> str:
-        log_metrics(client, run := client.create_run(tracker.experiment).info.run_id, points)
-        return run
-
-    def theirs() -> str:
-        run = client.create_run(tracker.experiment).info.run_id
-        for name, step, value in points:
-            client.log_metric(run, name, value, step=step)
-        return run
-
-    def stored(run: str) -> list[tuple[str, int, float]]:
-        return sorted((m.key, m.step, m.value) for name in names for m in client.get_metric_history(run, name))
-
-    return Contest(ours, {"`log_metric` in a loop": theirs}, lambda a, b: stored(a) == stored(b) == points)
 
 
 def start(folder: Path, small: bool) -> Contest:
@@ -75,7 +48,6 @@ def _run(status: int, command: str, *words: str | Path) -> None:
 
 
 CASES = [
-    Case("harness/logging", "logging 10,000 metric points", logging, ratio=20),
     Case("harness/start", "`--help` or a usage error: the slowest of all commands", start, seconds=0.5),
     Case("harness/again", "a finished suite of four runs, run again", again, seconds=10),
 ]

@@ -15,9 +15,10 @@ THRESHOLD = 0.3
 
 def step(folder: Path, small: bool) -> Contest:
     """The default detector, untrained, under the paper's losses. The answer is each loss, and the gradient."""
+    from da_core.data.splits import TRAINING
     from irg_sfod.algorithm import MeanTeacher
     from irg_sfod.architectures import new_detector
-    from irg_sfod.readers import TRAINING, labelled_images
+    from irg_sfod.readers import labelled_images
     from irg_sfod.recipes import RECIPES, Labels, Training
     from irg_sfod.synthetic import write_domain
     from irg_sfod.views import StrongView

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from da_core.models.encoder import Encoder
-from noisy_unida.divergence import Updates, boundary
-from noisy_unida.networks import PixelFeatures, RowFeatures, TwoHeads
+from noisy_unida.paper.algorithm import Updates, boundary
+from noisy_unida.paper.networks import PixelFeatures, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
-from noisy_unida.space import projection
+from noisy_unida.default.pca import projection
 from torch import Tensor, nn
 
 from da_bench.speed.cases import Case, Contest, close
