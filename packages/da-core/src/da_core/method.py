@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -48,6 +49,7 @@ class Method[P: Predictor](ABC):
 
     def __init__(self, name: str, options: Options, arguments: Any) -> None:
         self.name, self.options, self.arguments, self.findings = name, options, arguments, Findings()
+        self.resources = ExitStack()  # held until the verb ends: scratch files, checkpoints, a worker
 
     @abstractmethod
     def train(self, source: Any) -> P:
@@ -71,6 +73,10 @@ class Method[P: Predictor](ABC):
 
     def read_source(self, source: Data) -> Any:
         return self.task.labelled(source, TRAINING)
+
+    def read_target(self, target: Data) -> Unlabelled[Any]:
+        """Called after `read_source` and before `train`, so that a bad target is refused early."""
+        return self.task.target(target)
 
     def load(self, model: AnyPath) -> P:
         """What the user named as a model. A method that also takes other people's models extends this."""

@@ -88,7 +88,7 @@ class Workflow:
         """
         with self.job("adapt", options, own, out) as method:
             folder = _ready(method, out)
-            home, away = method.read_source(source), method.task.target(target)
+            home, away = method.read_source(source), method.read_target(target)
             start = method.train(home) if model is None else opened(method, model)
             return _adapted(method, start, home, away, folder, source=source, target=target, model=model)
 
@@ -154,8 +154,9 @@ class Workflow:
                 options = replace(options, settings=merged(options.settings, nested))
         kind = pkgutil.resolve_name(self.method) if isinstance(self.method, str) else self.method
         forget_digests()
-        with claimed(*outs):
-            yield kind(self.name, options, self.arguments(**own))
+        method = kind(self.name, options, self.arguments(**own))
+        with claimed(*outs), method.resources:
+            yield method
 
 
 class SourceFreeWorkflow(Workflow):
@@ -178,7 +179,7 @@ class SourceFreeWorkflow(Workflow):
             The model folder to write. It holds report.html.
         """
         with self.job("adapt", options, own, out) as method:
-            folder, away = _ready(method, out), method.task.target(target)
+            folder, away = _ready(method, out), method.read_target(target)
             return _adapted(method, opened(method, model), None, away, folder, target=target, model=model)
 
 
