@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import da_bench  # noqa: F401  It turns MLflow's telemetry off, which must precede any test's import of MLflow.
 import numpy as np
 import pytest
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from da_core import InputError
 from da_core.data.folders import find_files
-from olva.nifti import SUFFIXES
+from olva.io.nifti import SUFFIXES
 
 from da_bench.datasets import Request, TaskFiles
 from da_bench.datasets._downloads import cure

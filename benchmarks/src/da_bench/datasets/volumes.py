@@ -6,7 +6,7 @@ The options `source`, `target` and `test` each give a first and a last scan, cou
 from pathlib import Path
 
 from da_core import InputError
-from olva.layouts import read_labelled
+from olva.io.layouts import read_labelled
 
 from da_bench.datasets import Request, TaskFiles
 

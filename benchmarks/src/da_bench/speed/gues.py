@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from da_core.data import Array
 from gues import Gues
-from gues.saliency import saliency
+from gues.paper.saliency import saliency
 from gues.synthetic import Camera, fundus
 from PIL import Image
 
 from da_bench.speed.cases import Case, Contest, Work, close
 from da_bench.speed.plain import gues as plain
 
-WINDOW, BATCH, MOST_GRADES_OFF = 1024, 16, 0.75
+WINDOW, BATCH, GRADES = 1024, 16, np.arange(5)
 
 
 def saliency_at(side: int) -> Callable[[Path, bool], Contest]:
@@ -41,7 +41,12 @@ def against_grader(folder: Path, small: bool) -> Contest:
     def forward() -> Array:
         return torch.cat([network(part.permute(0, 3, 1, 2) / 255) for part in batches]).numpy()
 
-    return Contest(_own_work(images, small), {"a ResNet-18 forward pass": forward}, _follows_the_truth)
+    def sees_through_the_noise(scores: Array, _: object) -> bool:
+        """The peer is only a yardstick of cost, so our answer is held against the grader's without its noise."""
+        are_probabilities = scores.shape == (BATCH, len(GRADES)) and np.allclose(scores.sum(1), 1)
+        return are_probabilities and bool(np.abs(scores.argmax(1) - _severity(images)).mean() < 0.4)
+
+    return Contest(_own_work(images, small), {"a ResNet-18 forward pass": forward}, sees_through_the_noise)
 
 
 def _own_work(images: Array, small: bool) -> Work:
@@ -49,9 +54,8 @@ def _own_work(images: Array, small: bool) -> Work:
     random = np.random.default_rng(0)
 
     def grader(batch: Array) -> Array:
-        bright = (batch[:, 70:154:2, 70:154:2, 1] > 120).mean((1, 2))
-        severity = np.minimum(200 * bright, 4) + random.normal(0, 0.3, len(batch))
-        return -((severity[:, None] - np.arange(5)) ** 2)
+        severity = _severity(batch) + random.normal(0, 0.3, len(batch))
+        return -((severity[:, None] - GRADES) ** 2)
 
     stream, earlier = Gues(grader), _images(32, 224)
     for _ in range(1 if small else WINDOW // len(earlier)):
@@ -59,6 +63,11 @@ def _own_work(images: Array, small: bool) -> Work:
     if "spot_weight" not in stream.answerer.evidence:  # type: ignore[attr-defined]
         raise RuntimeError("the stream left a stage out, so its time would flatter it")
     return lambda: stream.step(images)
+
+
+def _severity(images: Array) -> Array:
+    """From 0 to 4, by the share of bright pixels in the middle."""
+    return np.minimum(200 * (images[:, 70:154:2, 70:154:2, 1] > 120).mean((1, 2)), 4)
 
 
 def _images(count: int, side: int) -> Array:
@@ -69,14 +78,6 @@ def _images(count: int, side: int) -> Array:
 
 def _alike(ours: Array, theirs: Array) -> bool:
     return close(5e-3)(ours.astype(float), theirs.astype(float))
-
-
-def _follows_the_truth(scores: Array, _: object) -> bool:
-    """The peer is only a yardstick of cost, so our answer is held against the images' true grades."""
-    truth = np.arange(BATCH) % 5
-    if scores.shape != (BATCH, 5) or not np.allclose(scores.sum(1), 1):
-        return False
-    return bool(np.abs(scores.argmax(1) - truth).mean() <= MOST_GRADES_OFF)
 
 
 CASES = [

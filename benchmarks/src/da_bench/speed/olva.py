@@ -11,12 +11,12 @@ import torch
 from da_core import Options
 from da_core.data import Array
 from da_core.training import Trainer
-from olva.algorithm import align
-from olva.geometry import Grid
+from olva.paper.algorithm import align
+from olva.preprocessing.geometry import Grid
 from olva.metrics import match
 from olva.model import Model
 from olva.recipes import RECIPES, Alignment
-from olva.slices import Slices, Stack
+from olva.preprocessing.slices import Slices, Stack
 from olva.synthetic import LEFT, MODALITIES, RIGHT, WALL, phantom
 
 from da_bench.speed.cases import Case, Contest, close

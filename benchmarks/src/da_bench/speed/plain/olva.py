@@ -6,7 +6,7 @@ from unittest.mock import patch
 import ot
 import torch
 import torch.nn.functional as F
-from olva.networks import Vae
+from olva.paper.networks import Vae
 from torch import Tensor
 
 PAPER_PIXELS = 256**2
