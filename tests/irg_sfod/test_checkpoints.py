@@ -19,7 +19,7 @@ class Touch:
 
 
 def loaded(file):
-    load_exactly(layer := torch.nn.Linear(2, 1), read_checkpoint(file), file)
+    load_exactly(layer := torch.nn.Linear(2, 1), {k: torch.tensor(v) for k, v in read_checkpoint(file).items()}, file)
     return layer(torch.ones(2)).item()
 
 

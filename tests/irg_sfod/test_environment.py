@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -8,6 +9,9 @@ from pathlib import Path
 import irg_sfod
 import pytest
 from irg_sfod import InputError, Options, environment
+from irg_sfod.synthetic import write_domain
+
+MODEL = Path(__file__).parents[1] / "fixtures/irg-sfod/model"
 
 
 def test_the_detection_tests_run_and_none_is_skipped(tmp_path):
@@ -22,9 +26,23 @@ def test_the_detection_tests_run_and_none_is_skipped(tmp_path):
 
 
 def test_a_refusal_crosses_back_from_the_other_interpreter(tmp_path, capfd):
-    with pytest.raises(InputError, match="is not a model folder"):
-        irg_sfod.export(tmp_path, tmp_path / "out", options=Options(config=tmp_path, settings={"survey": 1}))
+    with pytest.raises(InputError, match="abacus"):
+        irg_sfod.predict(MODEL, MODEL.with_name("input.jpg"), tmp_path / "out", options=Options(device="abacus"))
     assert "Warning" not in capfd.readouterr().err
+
+
+def test_the_worker_ends_with_a_killed_command(tmp_path):
+    """The stand-in job never ends by itself, and holds the pipe open for as long as its process lives."""
+    (python := tmp_path / "python").write_text(
+        f"#!{sys.executable}\nimport sys, time\nfrom irg_sfod import worker\ndel sys.argv[1:3]\n"
+        "worker._run = lambda *_: print('working', flush=True) or time.sleep(60) or print('outlived')\nworker.serve()"
+    )
+    python.chmod(0o755)
+    command = [sys.executable, "-c", "from irg_sfod import worker; worker.call('train')"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"IRG_SFOD_PYTHON": python}) as caller:
+        assert caller.stdout.readline() == b"working\n"
+        caller.kill()
+        assert caller.stdout.read() == b""
 
 
 @pytest.fixture
@@ -51,6 +69,13 @@ def test_callers_at_the_same_time_share_one_build(builds):
     assert len(builds) == 1
 
 
+def test_a_build_for_a_cpu_is_not_reused_with_cuda(builds, monkeypatch):
+    for cuda in ([], ["12"], []):
+        monkeypatch.setattr(environment, "_cuda", cuda.copy)
+        environment.interpreter()
+    assert len(set(builds)) == len(builds) == 2
+
+
 def test_an_interrupted_build_starts_afresh(builds):
     environment.interpreter()
     (builds[0] / "complete").rename(builds[0] / "torn")
@@ -72,7 +97,7 @@ def test_a_named_interpreter_that_cannot_serve_is_reported(python, message, tmp_
         python, message = tmp_path, "not a program"
     monkeypatch.setenv("IRG_SFOD_PYTHON", str(python))
     with pytest.raises(InputError, match=message):
-        irg_sfod.export(tmp_path, tmp_path / "out")
+        irg_sfod.export(MODEL, tmp_path / "out")
 
 
 def test_slips_are_reported_before_anything_is_downloaded(builds, tmp_path):
@@ -83,4 +108,27 @@ def test_slips_are_reported_before_anything_is_downloaded(builds, tmp_path):
         irg_sfod.adapt(tmp_path, tmp_path, tmp_path / "model", options=Options(recipe="papre"))
     with pytest.raises(InputError, match="--overwrite"):
         irg_sfod.predict(tmp_path, tmp_path, tmp_path / "taken.csv")
+    assert not builds
+
+
+@pytest.mark.parametrize(
+    ("verb", "paths", "message"),
+    [
+        ("train", ["empty"], "found no labelled boxes"),
+        ("adapt", [MODEL, "empty"], "holds no file"),
+        ("adapt", ["empty", "voc"], "not a model folder"),
+        ("predict", [MODEL, "cut.jpg"], r"cut\.jpg"),
+        ("predict", ["retina.yaml", "voc"], "Give a Faster R-CNN"),
+        ("export", ["config.yaml"], "plain weights"),
+    ],
+)
+def test_so_is_what_the_files_hold(verb, paths, message, builds, tmp_path):
+    (tmp_path / "empty").mkdir()
+    photo = write_domain(tmp_path / "voc", 1, fog=False) / "JPEGImages/0000.jpg"
+    (tmp_path / "cut.jpg").write_bytes(photo.read_bytes()[:900])
+    for name, text in {"retina.yaml": "MODEL: {META_ARCHITECTURE: RetinaNet}", "config.yaml": "VERSION: 2"}.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "model_final.pth").write_text("cut short")
+    with pytest.raises(InputError, match=message):
+        getattr(irg_sfod, verb)(*(tmp_path / path for path in paths), tmp_path / "out")
     assert not builds

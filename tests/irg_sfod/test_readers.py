@@ -1,7 +1,9 @@
 import json
+import re
 
 import irg_sfod
 import numpy as np
+import openpyxl
 import pytest
 from da_core import InputError
 from da_core.data.images import open_image
@@ -139,6 +141,88 @@ def test_one_list_keeps_training_and_test_images_apart_even_in_a_wrapper(split, 
     assert names == [["a é"], ["b"]]
 
 
+def cvat_voc(root, subsets):
+    for subset, label in subsets.items():
+        image(root / f"JPEGImages/{label} 1.jpg")
+        text(root / f"Annotations/{label} 1.xml", xml((label, 1, 1, 9, 9)))
+        text(root / f"ImageSets/Main/{subset}.txt", f"{label} 1\n")
+    text(root / "ImageSets/Main/train_test.txt", "cat 1 -1\ndog 1  1\n")  # VOC's list for the class `train`
+
+
+def cvat_coco(root, subsets):
+    for subset, label in subsets.items():
+        image(root / f"images/{subset}/frame.jpg")
+        content = {"images": [{"id": 1, "file_name": "frame.jpg"}], "categories": [{"id": 1, "name": label}]}
+        content["annotations"] = [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9]}]
+        text(root / f"annotations/instances_{subset}.json", json.dumps(content))
+    text(root / "test_found.json", "[]")
+
+
+def cvat_darknet(root, subsets):
+    text(root / "obj.names", "\n".join(subsets.values()))
+    for index, subset in enumerate(subsets):
+        image(root / f"obj_{subset}_data/frame.jpg")
+        text(root / f"obj_{subset}_data/frame.txt", f"{index} .5 .5 .1 .1")
+
+
+def cvat_ultralytics(root, subsets):
+    keys = "".join(f"{subset}: {subset}.txt\n" for subset in subsets)
+    text(root / "data.yaml", f"{keys}path: .\nnames: [{', '.join(subsets.values())}]")
+    for index, subset in enumerate(subsets):
+        image(root / f"images/{subset}/frame.jpg")
+        text(root / f"labels/{subset}/frame.txt", f"{index} .5 .5 .1 .1")
+        text(root / f"{subset}.txt", f"data/images/{subset}/frame.jpg")
+
+
+@pytest.mark.parametrize("export", [cvat_voc, cvat_coco, cvat_darknet, cvat_ultralytics])
+@pytest.mark.parametrize(
+    "names", [("Train", "Test", "Validation"), ("Training", "Validation"), ("default", "TEST"), ("train_2", "holdout")]
+)
+def test_cvats_subsets_are_kept_apart(export, names, tmp_path, caplog):
+    export(tmp_path, dict(zip(names, ("cat", "dog", "fox"), strict=False)))
+    assert [labelled_images(tmp_path, splits).classes for splits in (TRAINING, TESTING)] == [("cat",), ("dog",)]
+    assert "of other splits" in caplog.text
+
+
+def test_a_missing_split_matters_only_to_those_who_want_it(tmp_path):
+    text(yolo(tmp_path) / "data.yaml", "test: gone\ntrain: train/images\nnames: [no, cat]")
+    assert boxes(labelled_images(tmp_path, TRAINING)) == EXPECTED
+    with pytest.raises(InputError, match="gone"):
+        labelled_images(tmp_path, TESTING)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("write", [voc, coco, yolo, yolo_with_a_list])
+def test_text_as_windows_saves_it(write, encoding, tmp_path):
+    path = write(tmp_path)
+    for file in tmp_path.rglob("[!.]*"):
+        if file.suffix in (".xml", ".json", ".txt", ".yaml"):
+            file.write_text(re.sub(r"\bcat\b", "bébé", file.read_text("utf-8-sig")), encoding)
+    assert labelled_images(path, TRAINING).classes == ("bébé", "no")
+
+
+def test_what_is_left_out_is_counted(tmp_path, caplog):
+    image(voc(tmp_path / "voc") / "JPEGImages/unlabelled.jpg")
+    text(tmp_path / "voc/JPEGImages/phone.heic", "")
+    image(tmp_path / "coco/train2017/unlisted.jpg")
+    labelled_images(tmp_path / "voc", TRAINING), labelled_images(coco(tmp_path / "coco"), TRAINING)
+    told = [message.partition("left out ")[2][:22] for message in caplog.messages]
+    assert told == [
+        "1 file such as phone.h",
+        "1 image with no XML fi",
+        "1 object with no area ",
+        "1 image that it does n",
+    ]
+
+
+def test_a_workbook_is_scored_and_keeps_labels_as_text(tmp_path):
+    text(voc(tmp_path) / "Annotations/b.xml", xml(("=1+1", 1, 1, 9, 9)))
+    found = Detections(np.array([[0, 0, 9, 9]]), np.array([0]), np.array([0.5]))
+    write_table(tmp_path / "found.xlsx", ["b.png"], [found], ["=1+1"])
+    assert openpyxl.load_workbook(tmp_path / "found.xlsx").active["B2"].data_type == "s"
+    assert irg_sfod.score(tmp_path / "found.xlsx", tmp_path).metrics["ap50/=1+1"] == 100
+
+
 def test_a_photo_turned_by_xmp_has_the_size_that_it_is_decoded_at(tmp_path):
     image(photo := tmp_path / "a.jpg", xmp=b'<rdf:Description tiff:Orientation="6"/>')
     assert upright_size(photo) == open_image(photo).size == (40, 80)
@@ -174,12 +258,12 @@ def test_boxes_stay_on_their_object_in_a_turned_photo(orientation, suffix, tmp_p
         (lambda root: coco(root, images=[{"id": 1}, {"id": 1}]), "2 images have the id 1"),
         (lambda root: coco(root, images=[{"id": 4, "file_name": "test/b.jpg"}]), "of another split"),
         (lambda root: coco(root, annotations=[{"image_id": 4, "category_id": 3, "bbox": [0, 0, 0.5, 1]}]), "in pixels"),
-        (lambda root: text(root / "results.json", "[]"), "cannot be read as COCO"),
+        (lambda root: text(root / "results.json", "[]"), "predictions, not true labels"),
         (lambda root: yolo(root, "0 20 15 20 20"), "between 0 and 1"),
         (lambda root: yolo(root, "0 0.5 0.5 0.1 0.1 0.93"), "has the line"),
         (lambda root: yolo(root, "2 0.5 0.5 0.1 0.1"), "uses class 2"),
         (lambda root: text(yolo(root) / "train/labels/b (1).txt", "0 .5 .5 .1 .1").parents[2], "matches no image"),
-        (lambda root: root, "found no boxes"),
+        (lambda root: root, "found no labelled boxes"),
     ],
 )
 def test_bad_annotations_are_named(write, message, tmp_path):

@@ -61,7 +61,8 @@ def test_a_step_that_is_not_finite_is_skipped(loss):
     assert (weight.tolist(), descent.skipped, descent.diverged) == ([0.75, 0.75], 1, False)
 
 
-def test_the_papers_rate_drops_tenfold_at_step_50000():
+def test_the_papers_rate_warms_up_for_1000_steps_and_drops_tenfold_at_step_50000():
     training = RECIPES["paper"].training
     descent = Descent([torch.nn.Parameter(torch.ones(1))], training.optimiser, training.steps)
-    assert [descent.rate(step) for step in (0, 49_999, 50_000)] == pytest.approx([1e-3, 1e-3, 1e-4])
+    expected = {0: 1e-6, 500: 5.005e-4, 1000: 1e-3, 49_999: 1e-3, 50_000: 1e-4}
+    assert {step: descent.rate(step) for step in expected} == pytest.approx(expected)

@@ -8,6 +8,7 @@ from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from irg_sfod import InputError, Options, storage
 from irg_sfod.algorithm import MeanTeacher
+from irg_sfod.models import read_model
 from irg_sfod.normalisation import renormalised
 from irg_sfod.readers import plain_images
 from irg_sfod.recipes import RECIPES, Labels
@@ -19,7 +20,7 @@ PAPER = RECIPES["paper"].teaching
 
 @pytest.fixture
 def detector(world):
-    return storage.load(world / "model", torch.device("cpu"))
+    return storage.built(read_model(world / "model"), torch.device("cpu"))
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import timm
 import torch
+import yaml
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.config import get_cfg
+from detectron2.config import downgrade_config, get_cfg
 from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model
 from irg_sfod import InputError, Options, architectures
@@ -113,12 +114,29 @@ def test_a_config_that_cannot_be_used_is_an_error(old, new, message, world, tmp_
         irg_sfod.predict(own, world / "few", tmp_path / "found.csv")
 
 
-def test_keys_from_a_later_detectron2_are_carried(world, tmp_path):
+def test_keys_from_a_later_detectron2_are_carried_and_named(world, tmp_path, caplog):
     users_model(own := tmp_path / "own")
     with (own / "config.yaml").open("a") as file:
         file.write("SOLVER: {NUM_DECAYS: 3}\n")
     irg_sfod.export(own, tmp_path / "out")
     assert "NUM_DECAYS: 3" in (tmp_path / "out/config.yaml").read_text()
+    assert "SOLVER.NUM_DECAYS" in caplog.text
+
+
+@pytest.mark.parametrize("version", ["VERSION: 1", "", "VERSION: 2"])
+def test_a_version_1_config_keeps_its_anchors_and_thresholds(version, tmp_path):
+    users_model(own := tmp_path / "own", "C4")
+    values = yaml.safe_load(downgrade_config(config_of(own / "config.yaml"), 1).dump())
+    values["MODEL"]["RPN"]["ANCHOR_SIZES"], values["MODEL"]["ROI_HEADS"]["NMS"] = "(8, 12, 16, 24, 32)", 0.3
+    del values["VERSION"]
+    (own / "config.yaml").write_text(f"# Zürich\n{version}\n{yaml.safe_dump(values)}", "cp1252")
+    if version == "VERSION: 2":
+        with pytest.raises(InputError, match="is a key of another"):
+            irg_sfod.export(own, tmp_path / "out")
+    else:
+        irg_sfod.export(own, tmp_path / "out")
+        model = config_of(tmp_path / "out/config.yaml").MODEL
+        assert (model.ANCHOR_GENERATOR.SIZES, model.ROI_HEADS.NMS_THRESH_TEST) == ([8, 12, 16, 24, 32], 0.3)
 
 
 def test_the_papers_detector_computes_timms_resnet50(world, monkeypatch):

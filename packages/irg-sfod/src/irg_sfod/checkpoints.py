@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from da_core import InputError
+from da_core.data import Array
 from da_core.errors import reading
 from torch import Tensor
 
@@ -40,7 +41,7 @@ class _ArraysOnly(pickle.Unpickler):
         return _ARRAY_PARTS[f"{module}.{name}"]
 
 
-def read_checkpoint(file: Path) -> dict[str, Tensor]:
+def read_checkpoint(file: Path) -> dict[str, Array]:
     """The weights in a `.pth` of detectron2's trainer, a bare `state_dict`, or a `.pkl` of the model zoo."""
     with reading(file, "plain weights", "Save them with torch.save({'model': model.state_dict()}, path)."):
         if file.suffix.lower() == ".pkl":
@@ -52,10 +53,13 @@ def read_checkpoint(file: Path) -> dict[str, Tensor]:
             with torch.serialization.safe_globals([*((part, name) for name, part in _ARRAY_PARTS.items()), *kinds]):
                 content = torch.load(file, map_location="cpu", weights_only=True)
         weights = content.get("model", content)
-        return {
-            name.removeprefix("module."): value if isinstance(value, Tensor) else torch.tensor(value)
-            for name, value in weights.items()
-        }
+        return {name.removeprefix("module."): _array(value) for name, value in weights.items()}
+
+
+def _array(value: Any) -> Array:
+    """NumPy has no bfloat16."""
+    tensor = value if isinstance(value, Tensor) else torch.tensor(value)
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
 
 
 def load_exactly(network: torch.nn.Module, weights: Mapping[str, Tensor], origin: object) -> None:

@@ -1,18 +1,14 @@
 """The verbs: the command line, the Python API and the harness's entry point. None needs detectron2 to be installed.
 
-Paths and settings are checked here, so that a slip is reported before detectron2 is downloaded or started.
+Inputs are read and checked here, so that a slip is reported before detectron2 is downloaded or started.
 """
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from da_core import DEFAULTS, AnyPath, InputError, Options, Report, Scores
-from da_core.errors import existing
 from da_core.report import read_report
-from da_core.storage.outputs import vacant
-
-from irg_sfod.worker import call
+from da_core.storage.outputs import claimed, vacant
 
 SOURCE_FREE = True
 
@@ -27,7 +23,17 @@ def train(source: AnyPath, out: AnyPath, *, options: Options = DEFAULTS) -> None
     out
         The model folder to write.
     """
-    call("train", options, source=existing(source), out=_for_model(out, options))
+    from da_core.data.images import require_readable
+
+    from irg_sfod.readers import TRAINING, labelled_images
+    from irg_sfod.worker import call
+
+    with claimed(out):
+        (recipe, out), data = _for_model(out, options), labelled_images(Path(source), TRAINING)
+        if not any(objects.counted.any() for objects in data.labels):
+            raise InputError(f"{source}: holds no box to learn from. Give labelled images.")
+        require_readable(data.inputs.items)
+        call("train", data, out, recipe, _plain(options))
 
 
 def adapt(
@@ -54,8 +60,17 @@ def adapt(
     classes
         The class names for a detectron2 config, one a line. By default, `classes.txt` beside it.
     """
-    model, target, out = existing(model), existing(target), _for_model(out, options)
-    call("adapt", options, model=model, target=target, out=out, weights=weights, classes=classes)
+    from da_core.data.images import require_readable
+    from da_core.data.samples import in_content_order
+
+    from irg_sfod.models import read_model
+    from irg_sfod.readers import plain_images
+    from irg_sfod.worker import call
+
+    with claimed(out):
+        (recipe, out), files = _for_model(out, options), in_content_order(plain_images(Path(target))).items
+        require_readable(files)
+        call("adapt", read_model(Path(model), weights, classes), files, out, recipe, _plain(options))
     return read_report(out)
 
 
@@ -78,29 +93,47 @@ def predict(
     data
         An image, a folder of images, or a COCO JSON file that lists them.
     out
-        A CSV file (id, label, score, x0, y0, x1, y1), or COCO results if it ends in `.json`.
+        A .csv or .xlsx table (id, label, score, x0, y0, x1, y1), or COCO results if it ends in `.json`.
     weights
         The checkpoint for a detectron2 config.
     classes
         The class names for a detectron2 config.
     """
-    if Path(out).suffix.lower() not in ("", ".csv", ".txt", ".json"):
-        raise InputError(f"{out}: the output is CSV or COCO results. End its name in .csv or .json.")
-    model, data, out = (
-        existing(model),
-        existing(data),
-        vacant(out, options.overwrite, data, *_parts(model, weights, classes)),
-    )
-    call("predict", options, model=model, data=data, out=out, weights=weights, classes=classes)
+    from da_core.data.images import require_readable
+
+    from irg_sfod import predictions
+    from irg_sfod.boxes import check_classes
+    from irg_sfod.models import read_model
+    from irg_sfod.readers import coco, plain_images
+    from irg_sfod.worker import call
+
+    if Path(out).suffix.lower() not in ("", ".csv", ".txt", ".xlsx", ".json"):
+        raise InputError(f"{out}: the output is a table or COCO results. End its name in .csv, .xlsx or .json.")
+    with claimed(out):
+        out, data = vacant(out, options.overwrite, data, *_parts(model, weights, classes)), Path(data)
+        catalogue = coco.catalogue(data) if data.suffix.lower() == out.suffix.lower() == ".json" else None
+        images = catalogue.images if catalogue else plain_images(data)
+        require_readable(images.items)
+        detector = read_model(Path(model), weights, classes)
+        if catalogue:
+            check_classes(detector.classes, list(catalogue.category_ids), data)
+        found = call("detect", detector, images.items, options.device)
+        if catalogue:
+            predictions.write_results(out, catalogue.image_ids, found, detector.classes, catalogue.category_ids)
+        elif out.suffix.lower() == ".json":
+            numbers = {name: number for number, name in enumerate(detector.classes, 1)}
+            predictions.write_results(out, images.ids, found, detector.classes, numbers)
+        else:
+            predictions.write_table(out, images.ids, found, detector.classes)
 
 
 def score(predictions: AnyPath, data: AnyPath, /, *, options: Options = DEFAULTS) -> Scores:
-    """Score the CSV file of `predict`: AP50 and COCO AP, per class.
+    """Score the table of `predict`: AP50 and COCO AP, per class.
 
     Parameters
     ----------
     predictions
-        The CSV file.
+        The table.
     data
         Labelled images, as for `train`. Of data with splits, `test` is used, or else `val`.
     """
@@ -137,15 +170,19 @@ def evaluate(
     classes
         The class names for a detectron2 config.
     """
+    from da_core.data.images import require_readable
+
+    from irg_sfod.boxes import check_classes
     from irg_sfod.metrics import box_scores
-    from irg_sfod.predictions import read_table
+    from irg_sfod.models import read_model
     from irg_sfod.readers import TESTING, labelled_images
+    from irg_sfod.worker import call
 
     truth = labelled_images(Path(data), TESTING)
-    with tempfile.TemporaryDirectory(prefix="irg-sfod-") as folder:
-        out = Path(folder, "detections.csv")
-        call("evaluate", options, model=existing(model), data=data, out=out, weights=weights, classes=classes)
-        return box_scores(*read_table(out, truth.inputs), truth)
+    require_readable(truth.inputs.items)
+    detector = read_model(Path(model), weights, classes)
+    check_classes(detector.classes, truth.classes, Path(data))
+    return box_scores(call("detect", detector, truth.inputs.items, options.device), detector.classes, truth)
 
 
 def export(
@@ -170,8 +207,12 @@ def export(
     classes
         The class names for a detectron2 config.
     """
-    out = vacant(out, options.overwrite, *_parts(model, weights, classes))
-    call("export", options, model=existing(model), out=out, weights=weights, classes=classes)
+    from irg_sfod.models import read_model
+    from irg_sfod.worker import call
+
+    with claimed(out):
+        out = vacant(out, options.overwrite, *_parts(model, weights, classes))
+        call("export", read_model(Path(model), weights, classes), out)
 
 
 def _parts(model: AnyPath, weights: Path | None, classes: Path | None) -> list[AnyPath]:
@@ -180,14 +221,17 @@ def _parts(model: AnyPath, weights: Path | None, classes: Path | None) -> list[A
     return [part for part in (model, weights, classes or folder / "classes.txt") if part and Path(part).exists()]
 
 
-def _for_model(out: AnyPath, options: Options) -> Path:
+def _for_model(out: AnyPath, options: Options) -> tuple[object, Path]:
     from da_core.settings import resolve
     from da_core.storage.model_folder import vacant_for_model
 
     from irg_sfod.recipes import RECIPES
 
-    resolve(RECIPES, options)
-    return vacant_for_model(out, options.overwrite)
+    return resolve(RECIPES, options), vacant_for_model(out, options.overwrite)
+
+
+def _plain(options: Options) -> Options:
+    return Options(seed=options.seed, device=options.device)
 
 
 def main(words: Sequence[str] | None = None) -> int:

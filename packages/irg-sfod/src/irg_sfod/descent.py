@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from irg_sfod.recipes import Optimiser
 
-WARM_UP, DROP_AT = 0.08, 5 / 7
+WARM_UP = 0.08
+# The authors' 70,000 steps warm up for 1,000, from a thousandth of the rate, and drop at 50,000.
+RISE_UNTIL, RISE_FROM, DROP_AT = 1 / 70, 0.001, 5 / 7
 MOST_SKIPPED = 0.1
 
 
@@ -40,7 +42,7 @@ class Descent:
         done = index / self.steps
         factors = {
             "constant": 1,
-            "drop": 1 if done < DROP_AT else 0.1,
+            "drop": min(RISE_FROM + (1 - RISE_FROM) * done / RISE_UNTIL, 1) if done < DROP_AT else 0.1,
             "cosine": min((index + 1) / (WARM_UP * self.steps), (1 + math.cos(math.pi * done)) / 2),
         }
         return self.settings.rate * factors[self.settings.schedule]

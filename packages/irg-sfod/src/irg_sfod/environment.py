@@ -22,11 +22,12 @@ from platformdirs import user_cache_path
 
 CHANNEL = "conda-forge"
 PACKAGES = (
-    *("detectron2 0.6.*", "python 3.12.*", "pytorch >=2.10", "cyclopts >=4", "jinja2", "openpyxl", "pandas"),
-    *("platformdirs", "pydantic >=2.7", "pytest", "rich", "safetensors", "scikit-learn", "timm >=1.0.20"),
+    *("detectron2 0.6.*", "python 3.12.*", "pytorch >=2.10", "charset-normalizer", "cyclopts >=4", "filelock"),
+    *("imagecodecs", "jinja2", "openpyxl", "pandas", "platformdirs", "pydantic >=2.7", "pytest", "rich"),
+    *("safetensors", "scikit-learn", "timm >=1.0.20"),
 )
 # Packages published later are not considered, so that every machine builds the same environment.
-AS_OF = datetime(2027, 1, 1, tzinfo=UTC)
+AS_OF = datetime(2027, 1, 5, tzinfo=UTC)
 OFFLINE_CURE = "Set IRG_SFOD_PYTHON to a Python that has detectron2 and the dependencies of irg-sfod."
 
 
@@ -43,7 +44,7 @@ def interpreter() -> Path:
     if has_detectron2():
         return Path(sys.executable)
     home = Path(os.environ.get("IRG_SFOD_HOME") or user_cache_path("irg-sfod")).resolve()
-    prefix = home / f"detectron2-{fingerprint(PACKAGES, str(AS_OF))[:12]}"
+    prefix = home / f"detectron2-{fingerprint(PACKAGES, str(AS_OF), _cuda())[:12]}"
     # Conda environments cannot be moved into place, so a marker, written last, tells a whole one from a torn one.
     if not (marker := prefix / "complete").exists():
         home.mkdir(parents=True, exist_ok=True)
@@ -71,6 +72,14 @@ def lent_packages() -> Iterator[dict[str, str]]:
             inherited["PYTHONNOUSERSITE"] = "1"
         # A notebook's MPLBACKEND names a module that the other interpreter lacks.
         yield inherited | {"PYTHONPATH": folder, "PYTHONSAFEPATH": "1", "MPLBACKEND": "agg"}
+
+
+def _cuda() -> list[str]:
+    """The major version of CUDA that this machine's driver serves, if any. The solver's choice of builds follows it."""
+    from rattler import VirtualPackage
+
+    found = [package.into_generic() for package in VirtualPackage.detect()]
+    return [str(package.version).partition(".")[0] for package in found if package.name.normalized == "__cuda"]
 
 
 def _build(prefix: Path) -> None:

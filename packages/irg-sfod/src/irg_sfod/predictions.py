@@ -1,4 +1,4 @@
-"""Detections as files: CSV, or COCO results."""
+"""Detections as files: a table, or COCO results."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from da_core import InputError
+from da_core.console import note_left_out
 from da_core.data import Unlabelled, tables
+from da_core.data.columns import heading
 from da_core.errors import reading
 from da_core.storage.outputs import staged
 
@@ -21,20 +23,21 @@ def write_table(out: Path, ids: Sequence[str], found: Iterable[Detections], clas
     """A row for each detection. An image with none has no row."""
     rows = ([name, *row] for name, image in zip(ids, found, strict=True) for row in _rows(image, classes))
     with staged(out) as file:
-        tables.write_csv(file, HEADER, rows)
+        tables.write_table(file, HEADER, rows)
 
 
 def write_results(
     out: Path, ids: Sequence[Any], found: Iterable[Detections], classes: Sequence[str], categories: Mapping[str, Any]
 ) -> None:
     """COCO results. Classes that `categories` gives no id are left out."""
+    rows = [(name, *row) for name, image in zip(ids, found, strict=True) for row in _rows(image, classes)]
     results = [
         {"image_id": name, "category_id": categories[label], "category": label, "score": score}
         | {"bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)]}
-        for name, image in zip(ids, found, strict=True)
-        for label, score, x0, y0, x1, y1 in _rows(image, classes)
+        for name, label, score, x0, y0, x1, y1 in rows
         if label in categories
     ]
+    note_left_out(out, len(rows) - len(results), "of classes that the COCO file lacks", "detection")
     with staged(out) as file:
         file.write_text(json.dumps(results), "utf-8")
 
@@ -53,8 +56,8 @@ def read_table(file: Path, images: Unlabelled[list[Path]]) -> tuple[list[Detecti
     classes: dict[str, int] = {}
     claims: dict[int, str] = {}
     values: list[list[list[float]]] = [[] for _ in ids]
-    with reading(file, "detections", f"Give the CSV file of `irg-sfod predict`, with the columns {','.join(HEADER)}."):
-        for name, label, *numbers in _columns(file):
+    with reading(file, "detections", f"Give the table of `irg-sfod predict`, with the columns {','.join(HEADER)}."):
+        for name, label, *numbers in (rows := _columns(file)):
             fits = [whole[end] for end in _ends(name) if end in whole][:1] or list(ends.get(name, ()))
             fits = [index for index in fits if not in_other_splits(name, images.items[index])]
             if len(fits) > 1 or any(claims.setdefault(index, name) != name for index in fits):
@@ -67,21 +70,21 @@ def read_table(file: Path, images: Unlabelled[list[Path]]) -> tuple[list[Detecti
             raise ValueError("a score or a corner is not a number")
     if classes and not any(values):
         raise InputError(f"{file}: names none of the labelled images, such as {ids[0]}. Predict on those.")
+    note_left_out(file, len(rows) - sum(map(len, values)), "in other images", "detection")
     return [Detections(array[:, 2:], array[:, 0].astype(int), array[:, 1]) for array in arrays], list(classes)
 
 
-def _columns(file: Path) -> Iterator[list[str]]:
+def _columns(file: Path) -> list[list[str]]:
     """Each row's cells in the order of `HEADER`, also after a spreadsheet has saved the file."""
 
     def is_header(row: list[str]) -> bool:
-        return set(HEADER) <= set(map(tables.heading, row))
+        return set(HEADER) <= set(map(heading, row))
 
-    if not (delimiter := tables.delimiter_of(file, is_header)):
+    rows = (row for row in tables.Table(file).rows(is_header) or () if any(row))
+    if not (header := next(filter(is_header, rows), None)):
         raise ValueError("it has other columns")
-    rows = (row for row in tables.text_rows(file, delimiter) if any(row))
-    header = list(map(tables.heading, next(row for row in rows if is_header(row))))
-    positions = [header.index(name) for name in HEADER]
-    return ([row[position] for position in positions] for row in rows)
+    positions = [list(map(heading, header)).index(name) for name in HEADER]
+    return [[row[position] for position in positions] for row in rows]
 
 
 def _ends(name: str) -> list[str]:

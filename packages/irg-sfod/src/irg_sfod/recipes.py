@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 
 class Optimiser(Settings):
-    """`cosine` warms up, then falls to zero; `drop` divides the rate by ten after five sevenths of the steps."""
+    """After a warm-up, `cosine` falls to zero, and `drop` falls tenfold at five sevenths of the steps."""
 
     kind: Literal["adamw", "sgd"] = "adamw"
     rate: PositiveFloat = 1e-3

@@ -1,19 +1,22 @@
 """COCO: one JSON file, with the images beside it or beside its `annotations` folder."""
 
 import json
-import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from da_core import InputError
+from da_core.console import note_left_out
 from da_core.data import Unlabelled
+from da_core.data.images import require_one_scale
+from da_core.data.tables import read_text
 from da_core.errors import reading
 
 from irg_sfod.boxes import LabelledImages
 from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, plain_name
-from irg_sfod.readers.splits import in_other_splits
+from irg_sfod.readers.splits import chosen_files, in_other_splits, split_in
 
 KIND, CURE = "COCO JSON", "It needs `images`, `categories` and, for boxes, `annotations`."
 
@@ -27,27 +30,27 @@ class Catalogue:
     category_ids: dict[str, Any]
 
 
-def table_for(folder: Path, tables: list[Path], splits: tuple[str, ...]) -> Path:
-    """A folder's only JSON file, or the only one whose path names the first of `splits` that any does."""
-    words = {file: re.findall("[a-z]+", file.relative_to(folder).as_posix().lower()) for file in tables}
-    named = ([file for file in tables if split in words[file]] for split in splits)
-    if len(fits := next(filter(None, named), tables)) > 1:
+def table_for(folder: Path, tables: list[Path], splits: Sequence[str]) -> Path:
+    """The only JSON file of the wanted split, as their paths tell it. A detector's results do not count."""
+    tables = [file for file in tables if not _are_results(file)] or tables
+    if len(fits := chosen_files({f: split_in(f.relative_to(folder).as_posix()) for f in tables}, splits, folder)) > 1:
         raise InputError(f"{folder}: holds several JSON files. Give the COCO file to use, such as {fits[0]}.")
     return fits[0]
 
 
 def catalogue(file: Path) -> Catalogue:
     with reading(file, KIND, CURE):
-        content = json.loads(file.read_bytes())
+        content = _content(file)
         root, paths = _images(file, content)
         images = Unlabelled(file, [path.relative_to(root).as_posix() for path in paths.values()], list(paths.values()))
+        require_one_scale(images.items)
         names = {plain_name(entry["name"]): entry["id"] for entry in content["categories"]}
         return Catalogue(images, [entry["id"] for entry in content["images"]], names)
 
 
 def read(file: Path) -> LabelledImages:
     with reading(file, KIND, CURE):
-        content = json.loads(file.read_bytes())
+        content = _content(file)
         root, paths = _images(file, content)
         names = {key: plain_name(entry["name"]) for key, entry in _by_id(file, content, "categories").items()}
         boxes: dict[str, list[Box]] = {key: [] for key in paths}
@@ -67,6 +70,18 @@ def read(file: Path) -> LabelledImages:
     return gathered(file, root, records)
 
 
+def _are_results(file: Path) -> bool:
+    """COCO results are a list, and a data set is an object."""
+    with file.open("rb") as stream:
+        return stream.read(64).lstrip().startswith(b"[")
+
+
+def _content(file: Path) -> Any:
+    if _are_results(file):
+        raise InputError(f"{file}: holds a detector's predictions, not true labels. Give the labelled images.")
+    return json.loads(read_text(file))
+
+
 def _by_id(file: Path, content: Any, table: str) -> dict[str, Any]:
     for key, count in Counter(str(entry["id"]) for entry in content[table]).most_common(1):
         if count > 1:
@@ -78,11 +93,14 @@ def _images(file: Path, content: Any) -> tuple[Path, dict[str, Path]]:
     folder = file.absolute().parent
     index = ImageIndex(folder.parent if folder.name.lower() in ("annotations", "labels") else folder)
     # `instances_val2017.json` describes the folder `val2017`, whose names other splits may repeat.
-    split = file.stem.rpartition("_")[2]
+    subsets = file.stem.partition("_")[2], file.stem.rpartition("_")[2]
     paths = {}
     for key, entry in _by_id(file, content, "images").items():
         name = entry["file_name"]
-        paths[key] = index.find(file, f"{split}/{name}", name, PureWindowsPath(name).name)
+        paths[key] = index.find(file, *(f"{subset}/{name}" for subset in subsets), name, PureWindowsPath(name).name)
         if in_other_splits(name, paths[key].relative_to(index.root)):
             raise InputError(f"{file}: found no image {name!r}, only {paths[key]} of another split. Put it there.")
+    folders = {path.parent for path in paths.values()}
+    unlisted = {image for image in index.images if image.parent in folders} - set(paths.values())
+    note_left_out(file, len(unlisted), "that it does not list", "image")
     return index.root, paths

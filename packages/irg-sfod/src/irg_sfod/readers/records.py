@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 from da_core import InputError
+from da_core.console import note_left_out
 from da_core.data import Array, Labelled, Unlabelled
-from da_core.data.folders import files_by_ending, path_key, unlabelled_files
+from da_core.data.folders import files_by_ending, find_files, path_key, unlabelled_files
 from da_core.data.images import IMAGE_SUFFIXES, require_one_scale, undecoded
-from da_core.data.tables import as_text
+from da_core.data.tables import as_text, read_text
 from da_core.errors import reading
 from PIL import ExifTags
 
@@ -39,8 +40,8 @@ class ImageIndex:
     """Finds an image below `root` by the end of its path, in any case, with or without its suffix."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files = files_by_ending(root, IMAGE_SUFFIXES)
+        self.root, self.images = root, find_files(root, IMAGE_SUFFIXES)
+        self.files = files_by_ending(root, self.images)
 
     def find(self, annotation: Path, *names: str) -> Path:
         """The image under the first of `names` that fits just one."""
@@ -57,8 +58,7 @@ class ImageIndex:
 
 def lines_of(file: Path) -> list[str]:
     """The lines that are not blank, stripped."""
-    with reading(file, "UTF-8 text", "Save it as UTF-8."):
-        return [text for line in file.read_text("utf-8-sig").splitlines() if (text := line.strip())]
+    return [text for line in read_text(file).splitlines() if (text := line.strip())]
 
 
 def plain_name(value: object) -> str:
@@ -84,7 +84,10 @@ def gathered(origin: Path, root: Path, records: Iterable[Record]) -> LabelledIma
     positions = {name: index for index, name in enumerate(classes)}
     inputs = Unlabelled(origin, ids, [by_id[name].image for name in ids])
     require_one_scale(inputs.items)
-    return Labelled(inputs, [_objects(by_id[name], positions) for name in ids], classes, np.arange(len(ids)))
+    objects = [_objects(by_id[name], positions) for name in ids]
+    flat = sum(len(record.boxes) for record in by_id.values()) - sum(len(image.labels) for image in objects)
+    note_left_out(origin, flat, "with no area inside the image", "object")
+    return Labelled(inputs, objects, classes, np.arange(len(ids)))
 
 
 def upright_size(image: Path) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """YOLO: one text file an image, in `labels` instead of `images` or beside it. An image without one is empty."""
 
-import codecs
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -9,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import yaml
 from da_core import InputError
-from da_core.data.folders import find_files
+from da_core.data.folders import walk_files
 from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.tables import read_text
 from da_core.errors import reading
 
 from irg_sfod.boxes import LabelledImages
 from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, images_below, lines_of, plain_name, upright_size
-from irg_sfod.readers.splits import chosen, splits_among
+from irg_sfod.readers.splits import by_folder, by_list, chosen_files, split_in
 
 DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
 NAME_LISTS = ("classes.txt", "classes.TXT", "obj.names", "classes.names")
@@ -26,25 +26,25 @@ def description_in(folder: Path) -> Path | None:
 
 
 def has_labels(folder: Path) -> bool:
-    return any(map(_label_file, find_files(folder, IMAGE_SUFFIXES)))
+    return any(map(_label_file, walk_files(folder, IMAGE_SUFFIXES)))
 
 
-def read_described(file: Path, splits: tuple[str, ...]) -> LabelledImages:
+def read_described(file: Path, splits: Sequence[str]) -> LabelledImages:
     """The data set of a `data.yaml`."""
     names, entries = _description(file)
 
-    def listed(split: str) -> list[Path]:
-        return [image for place in entries.get(split, ()) for image in _images_at(place, file, entries.get("path", ()))]
+    def listed(key: str) -> list[Path]:
+        return [image for place in entries[key] for image in _images_at(place, file, entries.get("path", ()))]
 
-    images = chosen(listed, lambda: images_below(file.parent), splits)
-    return _read(file, file.parent, images, names, keypoints="kpt_shape" in entries)
+    found = by_list({key: split for key in entries if (split := split_in(key))}, listed, splits)
+    if set(splits).isdisjoint(found.values()):
+        found = by_folder(file.parent, images_below(file.parent)) | found
+    return _read(file, file.parent, chosen_files(found, splits, file), names, keypoints="kpt_shape" in entries)
 
 
-def read_folder(folder: Path) -> LabelledImages:
-    """Every image below a folder. Class names come from a list in it, or from the data set that it is a split of."""
-    images = images_below(folder)
-    if len(splits_among([part for image in images for part in image.relative_to(folder).parts])) > 1:
-        raise InputError(f"{folder}: holds several splits. Give the images of one, or add a data.yaml.")
+def read_folder(folder: Path, splits: Sequence[str]) -> LabelledImages:
+    """The images below a folder. Class names come from a list in it, or from the data set that it is a split of."""
+    images = chosen_files(by_folder(folder, images_below(folder)), splits, folder)
     above = folder.resolve().parents[:2]
     for place in (folder, folder / "labels", folder / "images", *above):
         if description := description_in(place):
@@ -58,7 +58,7 @@ def read_folder(folder: Path) -> LabelledImages:
 def _description(file: Path) -> tuple[dict[int, str], dict[str, list[str]]]:
     with reading(file, "a YOLO description", "It needs `names`."):
         # The base loader keeps every value as text, so that a class called `no` does not become False.
-        content = yaml.load(file.read_bytes(), yaml.BaseLoader)
+        content = yaml.load(read_text(file), yaml.BaseLoader)
         names = content.pop("names")
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         given = {key: value for key, value in content.items() if value not in ("", "~", "null")}
@@ -102,7 +102,7 @@ def _check_pairs(folder: Path) -> None:
         return
     texts = {text for place in _places(bare[0]) for text in place.parent.glob("[!.]*.[tT][xX][tT]")}
     for text in sorted(texts - set(labels.values())):
-        if re.match(rb"\s*\d+(\.0*)?([ \t]+[\d.e+-]+){4}", text.read_bytes().removeprefix(codecs.BOM_UTF8)):
+        if re.match(r"\s*\d+(\.0*)?([ \t]+[\d.e+-]+){4}", read_text(text)):
             raise InputError(f"{text}: matches no image, and {bare[0]} has no labels. Rename it, or remove it.")
 
 
