@@ -78,16 +78,18 @@ def test_olva():
 
 def test_irg_sfod():
     """In the interpreter that has detectron2, since starting it for each command would take most of the time."""
-    from irg_sfod import environment
+    from irg_sfod import environment, score
     from irg_sfod.synthetic import write_domain
 
-    write_domain(Path("labelled"), 4, fog=False), write_domain(Path("new_site"), 2, fog=True)
-    Path("brief.toml").write_text("training = { size = 48, steps = 1 }")
+    write_domain(Path("labelled"), 60, fog=False), write_domain(Path("new_site"), 32, fog=True, seed=1)
+    Path("brief.toml").write_text("training = { size = 96, steps = 70 }\nteaching = { epochs = 1, steps = 2 }")
     with environment.lent_packages() as variables:
         variables.pop("IRG_SFOD_PYTHON", None)
         subprocess.run([environment.interpreter(), __file__], env=variables, check=True)
-    assert Path("boxes.csv").read_text().startswith("id,label,score")
-    assert Path("for_detectron2/model_final.pth").read_bytes()
+    before, after = (score(file, "new_site").metrics["ap50"] for file in ("before.csv", "boxes.csv"))
+    assert after > max(before + 10, 50)
+    assert len(Path("exported.csv").read_text().splitlines()) > 1
+    assert Path("exported.csv").read_text() == Path("mine.csv").read_text()
 
 
 if __name__ == "__main__":
@@ -97,3 +99,5 @@ if __name__ == "__main__":
     for file in list(Path("own").iterdir()):
         file.rename(file.name)
     run_commands("irg-sfod")
+    for model, out in {"model": "before.csv", "mine_adapted": "mine.csv", "for_detectron2": "exported.csv"}.items():
+        irg_sfod.predict(model, "new_site", out)
