@@ -1,5 +1,6 @@
 """Figures for reports. They never touch pyplot, so they need no display and leave no global state."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +16,11 @@ def panels(rows: int, columns: int, width: float = 3.0, height: float = 2.6) -> 
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     with matplotlib.rc_context({"axes.spines.top": False, "axes.spines.right": False, "font.size": 9}):
         return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+    return buffer.getvalue()
 
 
 def literal(text: str) -> str:

@@ -61,13 +61,18 @@ class Labelled[X, Y]:
         return len(self.inputs)
 
 
+def require_one_spelling(classes: Iterable[str], origin: Path) -> None:
+    """`Dog` beside `dog` is a slip that would split a class. Single letters may differ by case on purpose."""
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if len(name) > 1 and (other := spellings.setdefault(name.casefold().rstrip(". \0"), name)) != name:
+            raise InputError(f"{origin}: has the classes {other!r} and {name!r}. Spell them alike, or apart.")
+
+
 def with_classes[X](inputs: Unlabelled[X], names: Sequence[str]) -> Labelled[X, Array]:
     """Attach one class name a sample. Classes sort as numbers when all are whole numbers, otherwise as text."""
-    found, spellings = sorted(set(names)), dict[str, str]()  # sorted, since `01` and `1` tie as numbers
-    for name in found:
-        # Single letters may differ by case alone on purpose.
-        if len(name) > 1 and (other := spellings.setdefault(name.casefold().rstrip(". \0"), name)) != name:
-            raise InputError(f"{inputs.origin}: has the classes {other!r} and {name!r}. Spell them alike, or apart.")
+    found = sorted(set(names))  # sorted, since `01` and `1` tie as numbers
+    require_one_spelling(found, inputs.origin)
     classes = sorted(found, key=int if all(name.removeprefix("-").isdecimal() for name in found) else str)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[name] for name in names], dtype=np.int64)

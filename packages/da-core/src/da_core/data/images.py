@@ -66,6 +66,20 @@ def undecoded(path: Path) -> Image.Image:
     raise InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles or shrink it.")
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """The width and height that `open_image` gives, from the header alone."""
+    return size_and_orientation(path)[0]
+
+
+def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
+    """`upright_size`, and the EXIF orientation, which from 5 to 8 is a quarter turn."""
+    with reading(path, "an image", _CURE), undecoded(path) as file:
+        # Pillow would decode a whole PNG in search of a late tag, and reports a TIFF's size as turned already.
+        tiff, tagged = file.format == "TIFF", file.format != "PNG" or {"exif", "xmp"} & set(file.info)
+        orientation = file.getexif().get(Base.Orientation, 1) if tagged else 1
+        return (file.height, file.width) if orientation in (5, 6, 7, 8) and not tiff else file.size, orientation
+
+
 def require_readable(files: Sequence[Path]) -> None:
     """Decode each file once, so that a damaged one is refused before training rather than in the middle of it."""
     with ThreadPoolExecutor(4) as pool:

@@ -1,13 +1,12 @@
 """The one page that shows any method's report."""
 
 import base64
-import io
 from importlib.resources import files
 
 import jinja2
 from matplotlib.figure import Figure
 
-from da_core.plots import curves_figure
+from da_core.plots import curves_figure, png
 from da_core.report import Report, Section
 
 
@@ -23,10 +22,7 @@ def page(report: Report, title: str) -> str:
 
 
 def _png(figure: Figure | bytes) -> str:
-    if isinstance(figure, Figure):
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
-        figure = buffer.getvalue()
-    return base64.b64encode(figure).decode()
+    return base64.b64encode(png(figure) if isinstance(figure, Figure) else figure).decode()
 
 
 def _cell(value: object) -> str:
