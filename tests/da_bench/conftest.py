@@ -41,8 +41,8 @@ def install(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
-    from da_bench.store import Store
-    from da_bench.stored import connect
+    from da_bench.tracking.reading import connect
+    from da_bench.tracking.store import Store
 
     connect(store := Store(tmp_path_factory.mktemp("store")))
     return store.database
@@ -70,8 +70,8 @@ class Bench:
 
     def run(self, *words):
         """As a new process would, which hashes the code anew."""
-        from da_bench import identity
         from da_bench.commands import main
+        from da_bench.run import identity
 
         for remembered in (identity.source_files, identity.code_version, identity.layouts_version):
             remembered.cache_clear()
@@ -89,8 +89,8 @@ class Bench:
         return sorted(lines)
 
     def runs(self, kind="seed", suite="mine"):
-        from da_bench.store import Store
-        from da_bench.stored import connect, search
+        from da_bench.tracking.reading import connect, search
+        from da_bench.tracking.store import Store
 
         client = connect(Store(self.folder / "da-bench-results"))
         return search(client, client.get_experiment_by_name(suite).experiment_id, kind=kind)
@@ -110,7 +110,9 @@ class Bench:
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch, install, empty_database):
-    bench = Bench(tmp_path, install("toy", "toy_method", Path(__file__).with_name("toy_method.py").read_text()))
+    bench = Bench(
+        tmp_path, install("toy", "toy_method:workflow", Path(__file__).with_name("toy_method.py").read_text())
+    )
     monkeypatch.setenv("TOY_DIARY", str(tmp_path / "diary"))
     for name in ("data", "da-bench-results"):
         (tmp_path / name).mkdir()

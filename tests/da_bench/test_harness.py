@@ -1,5 +1,3 @@
-import pkgutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +5,8 @@ from da_bench import datasets
 from da_bench.commands import main
 from da_bench.datasets import Request, builder
 from da_bench.methods import method_names
-from da_bench.store import Store
-from da_bench.suite import load_suite
+from da_bench.suites import load_suite
+from da_bench.tracking.store import Store
 from da_core.data.samples import read_labelled
 
 # MLflow's own dependencies warn about each other.
@@ -173,6 +171,12 @@ def test_check_finds_a_wrong_domain_of_a_built_in_data_set(tmp_path, capsys):
     assert "no domain 'home'" in capsys.readouterr().out
 
 
-def test_every_layout_is_described():
-    modules = {module.name for module in pkgutil.iter_modules(datasets.__path__)}
-    assert set(datasets.LAYOUTS) == {name for name in modules if not name.startswith("_")}
+def test_every_layout_has_its_module():
+    assert all(callable(builder(name)) for name in datasets.LAYOUTS)
+
+
+@pytest.mark.parametrize("code", ["SOURCE_FREE = False", "from da_core.models import StoredModel"])
+def test_a_plug_in_of_the_old_kind_is_pointed_to_the_changelog(install, blobs, capsys, code):
+    install("old", "old_method", code)
+    assert main(["run", "--method", "old", "--source", "blobs/home.npz", "--target", "blobs/away.npz"]) == 2
+    assert "changelog" in capsys.readouterr().err

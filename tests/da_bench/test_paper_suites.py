@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from da_bench.check import check
 from da_bench.datasets import Request, builder
-from da_bench.suite import embedded_suites, load_suite
+from da_bench.suites import embedded_suites, load_suite
 from da_core import InputError, Options
 from da_core.data.samples import read_labelled, read_unlabelled
 from da_core.data.splits import TESTING, TRAINING
 from da_core.settings import merged, resolve
-from irg_sfod.readers import labelled_images, plain_images
+from irg_sfod.io.images import labelled_images, plain_images
 from noisy_unida.protocol import SPLITS
 from olva import layouts
 from PIL import Image

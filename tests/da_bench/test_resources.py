@@ -3,9 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
-from da_bench import cluster
-from da_bench.machine import VISIBLE, Gpus
-from da_bench.suite import Needs
+from da_bench.run import cluster
+from da_bench.run.machine import VISIBLE, Gpus
+from da_bench.suites import Needs
 
 
 def test_gpus_are_shared_out_and_a_step_waits_for_its_share(monkeypatch):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from da_bench import worker
 from da_bench.commands import main
-from da_bench.stored import PARENT
+from da_bench.run import worker
+from da_bench.tracking.reading import PARENT
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")
 
@@ -53,7 +53,7 @@ def test_a_file_that_changes_but_keeps_its_size_and_time_makes_new_work(bench):
     assert bench.calls() == ["adapt away default 0"]
 
 
-@pytest.mark.parametrize("harm", ["*/*/done.json", "*/*/model/*", "**/*.*"])
+@pytest.mark.parametrize("harm", ["*/*/done.json", "*/*/model/*.*", "**/*.*"])
 def test_damaged_work_costs_only_time(bench, harm):
     bench.suite("")
     assert bench.run() == 0
@@ -145,7 +145,7 @@ def test_a_harness_that_is_stopped_leaves_no_worker_and_the_next_one_goes_on(ben
 
 
 def test_a_run_that_was_half_logged_is_logged_once(bench, monkeypatch):
-    from da_bench import outbox
+    from da_bench.tracking import outbox
     from mlflow import MlflowClient, MlflowException
 
     def refuse(*_):
@@ -168,7 +168,7 @@ def test_a_task_of_ones_own_without_target_labels_logs_the_verdict_and_evidence_
     assert main(words) == 0
     assert "adapted (done before)." in capsys.readouterr().err
     (run,) = bench.runs(suite="own")
-    assert set(run.data.metrics) == {"evidence/cut", "wall_seconds", "peak_memory_mb"}
+    assert set(run.data.metrics) == {"check/moving/rows", "evidence/cut", "wall_seconds", "peak_memory_mb"}
     assert (run.data.tags["task"], run.data.tags["verdict"]) == ("home.npz→new.npz", "adapted")
     assert main(["report"]) == 0
     assert "not scored" in capsys.readouterr().out
@@ -211,4 +211,4 @@ def test_a_finished_suite_run_again_starts_no_worker_and_loads_no_torch(bench):
     assert bench.run() == 0
     harness = bench.start(env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, stderr=subprocess.PIPE, text=True)
     imported = [line.rpartition("|")[2].strip() for line in harness.communicate()[1].splitlines()]
-    assert (harness.returncode, imported.count("da_bench.jobs"), "torch" in imported) == (0, 1, False)
+    assert (harness.returncode, imported.count("da_bench.run.jobs"), "torch" in imported) == (0, 1, False)

@@ -4,9 +4,9 @@ import mlflow
 import numpy as np
 import pytest
 from da_bench.commands import main
-from da_bench.speed import command, worker
-from da_bench.speed.cases import Case, Contest, Timing, measure
-from da_bench.speed.results import Result
+from speed import command, worker
+from speed.cases import Case, Contest, Timing, measure
+from speed.results import Result
 
 
 # Running a suite again has no peer, and the harness's own tests cover it.
@@ -66,3 +66,9 @@ def test_the_command_prints_and_logs_ratios_and_fails_on_a_difference(tmp_path, 
     assert main(["speed", "fomo-shift/monge", "--small"]) == 1
     assert capsys.readouterr().out == "fomo-shift/monge: answers differ from POT\n"
     assert main(["speed", "fomo-shfit"]) == 2
+
+
+def test_outside_a_checkout_the_command_says_where_the_cases_are(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("da_bench.speed.BENCHMARKS", tmp_path)
+    assert main(["speed"]) == 2
+    assert "repository" in capsys.readouterr().err

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from da_bench import outbox
-from da_bench.artifacts import may_hold_samples
 from da_bench.commands import main
-from da_bench.store import Store
-from da_bench.stored import connect, experiments
+from da_bench.tracking import outbox
+from da_bench.tracking.artifacts import may_hold_samples
+from da_bench.tracking.reading import connect, experiments
+from da_bench.tracking.store import Store
 from mlflow import MlflowClient, MlflowException
 from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
 
@@ -38,7 +38,7 @@ def test_a_model_with_samples_stays_here_even_if_the_run_had_to_wait(bench, monk
 def test_a_local_store_gets_a_model_with_samples(bench):
     bench.suite('recipes = ["remembers"]')
     assert bench.run() == 0
-    assert len(list(Path("da-bench-results/artifacts").rglob("weights.safetensors"))) == 1
+    assert len(list(Path("da-bench-results/artifacts").glob("*/*/model/data/weights.safetensors"))) == 1
 
 
 @pytest.mark.parametrize(

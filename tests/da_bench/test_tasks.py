@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 import pytest
-from da_bench.identity import stamp
-from da_bench.tasks import prepare
+from da_bench.run.identity import stamp
+from da_bench.run.tasks import prepare
 from PIL import Image
 
 SPLIT = "ImageSets/Main/train.txt"
@@ -47,8 +47,9 @@ def test_a_change_of_the_last_file_is_noticed(tmp_path, given, files, missing_at
     for name, content in files.items():
         if name != last or not missing_at_first:
             write(tmp_path / "in" / name, content, 4)
-    before = prepare(results, "own", None, ("a", "b"), options, results)
-    assert prepare(results, "own", None, ("a", "b"), options, results) == before
+    method = "fomo-shift" if given.endswith((".csv", "site")) else "irg-sfod"
+    before = prepare(results, method, "own", None, ("a", "b"), options, results)
+    assert prepare(results, method, "own", None, ("a", "b"), options, results) == before
     write(tmp_path / "in" / last, files[last], 6)
     assert before.stamp != stamp(before.origins, results)
-    assert before.digest != prepare(results, "own", None, ("a", "b"), options, results).digest
+    assert before.digest != prepare(results, method, "own", None, ("a", "b"), options, results).digest

@@ -3,13 +3,50 @@
 import os
 import signal
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from da_core import InputError, Report, Scores
-from da_core.storage.model_folder import StoredModel
+from da_core import Candidate, Check, Method, Predictions, Predictor, Workflow
+from da_core.settings import Settings
 
-SOURCE_FREE = False
+RECIPES = ("default", "other", "large", "harms", "remembers", "raises", "crashes", "hangs", "swells", "busy", "waits")
+
+
+class Recipe(Settings):
+    rate: int = 1
+    bias: float = 0
+    gate: str = ""
+
+
+@dataclass(frozen=True)
+class Cut(Predictor):
+    cut: np.ndarray
+    holds_samples: bool = False
+
+    def predict(self, data, device="auto"):
+        above = data.items[:, 0] > self.cut.item()
+        return Predictions.most_probable(data.ids, ["0", "1"], np.eye(2)[above.astype(int)])
+
+
+class Toy(Method):
+    predictor = Cut
+    recipes = dict.fromkeys(RECIPES, Recipe())
+
+    def train(self, source):
+        if self.options.recipe == "default":  # the baseline. Each other recipe trains for itself as it adapts.
+            note(f"train {source.inputs.origin.stem} {self.options.seed}")
+        return Cut(source.inputs.items.mean(keepdims=True) + self.recipe.bias)
+
+    def candidates(self, model, source, target):
+        options = self.options
+        note(f"adapt {target.origin.stem} {options.recipe} {options.seed}")
+        misbehave(options.recipe, Path(self.recipe.gate))
+        cut = target.items.mean(keepdims=True) + 0.3 * options.seed + 50 * (options.recipe == "harms")
+        self.findings.evidence["cut"] = cut.item()
+        self.findings.tables["patients.csv"] = ["name"], [["a name"]]
+        checks = [Check("rows", "How many rows the target has.", len(target), at_least=1)]
+        yield Candidate("moving", Cut(cut, options.recipe == "remembers"), "The cut moved.", checks)
 
 
 def note(text):
@@ -17,15 +54,8 @@ def note(text):
         diary.write(f"{text}\n")
 
 
-def train(source, out, *, options):
-    note(f"train {Path(source).stem} {options.seed}")
-    cut = np.load(source)["x"].mean(keepdims=True) + options.settings.get("bias", 0)
-    StoredModel("toy", {}, {"cut": cut}).save(out)
-
-
-def adapt(source, target, out, *, options):
-    note(f"adapt {Path(target).stem} {options.recipe} {options.seed}")
-    match options.recipe:
+def misbehave(recipe, gate):
+    match recipe:
         case "raises":
             raise RuntimeError("a fault of the method")
         case "crashes":
@@ -43,18 +73,9 @@ def adapt(source, target, out, *, options):
             if (checkpoints := Path(os.environ["DA_CHECKPOINTS"])).exists():
                 note("resume")
             checkpoints.mkdir(exist_ok=True)
-            Path(options.settings["gate"]).with_suffix(".pid").write_text(str(os.getpid()))
-            while not Path(options.settings["gate"]).exists():
+            gate.with_suffix(".pid").write_text(str(os.getpid()))
+            while not gate.exists():
                 time.sleep(0.05)
-    cut = np.load(target)["x"].mean(keepdims=True) + 0.3 * options.seed + 50 * (options.recipe == "harms")
-    report = Report("adapted", "The cut moved.", {"cut": cut.item()})
-    StoredModel("toy", {"holds_samples": options.recipe == "remembers"}, {"cut": cut}).save(out, report)
-    (out / "patients.csv").write_text("a name")
-    return report
 
 
-def evaluate(model, data, *, options):
-    if "y" not in (given := np.load(data)):
-        raise InputError(f"{data}: has no labels.")
-    right = (given["x"][:, 0] > StoredModel.load(model, "toy").weights["cut"].item()) == given["y"].astype(int)
-    return Scores({"accuracy": 100 * right.mean()}, np.arange(len(right)), lambda rows: 100 * right[rows].mean())
+workflow = Workflow("toy", Toy)

@@ -4,12 +4,13 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from da_core import InputError
+from da_core.data import Labelled, Unlabelled
 
 if TYPE_CHECKING:
-    from da_bench.suite import Benchmark
+    from da_bench.suites import Benchmark
 
 
 def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = None) -> int:
@@ -24,8 +25,8 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
     only
         Check just this method or data set. Repeat it to narrow further.
     """
-    from da_bench.runner import runs_of
-    from da_bench.suite import load_suite
+    from da_bench.run.runner import runs_of
+    from da_bench.suites import load_suite
 
     runs_of(chosen := load_suite(suite).narrowed(only or []))  # refuses blocks that clash
     logging.getLogger("da_core").setLevel(logging.WARNING)  # what each reader found is noise here
@@ -44,66 +45,47 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
 
 
 def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, seen: set[Path]) -> str:
+    from da_core.data.splits import TESTING, TRAINING
     from da_core.storage.cache import cache_dir
 
     from da_bench.datasets import Request, builder
-    from da_bench.datasets._downloads import require
-    from da_bench.methods import load_method
+    from da_bench.datasets.downloads import require
+    from da_bench.methods import task_of
 
-    load_method(benchmark.method)
+    task = task_of(benchmark.method)
     root = Path.cwd() if benchmark.path is None else (data or Path()).absolute() / benchmark.path
     require(root)
     with tempfile.TemporaryDirectory(dir=cache_dir("scratch")) as scratch:
         files = builder(benchmark.layout)(Request(root, source, target, benchmark.options, Path(scratch)))
-        reader = READERS.get(benchmark.method, _samples)
-        labelled = {files.source, *({files.test} - {files.target})}  # a target need not have labels
-        counts = [
-            0 if (path / "model.json").exists() else reader(path, path in labelled, seen)
-            for path in (files.source, files.target, files.test)
-        ]
-    return "ready, with {:,} source, {:,} target and {:,} test samples".format(*counts)
+        is_model = (files.source / "model.json").exists()
+        sources = 0 if is_model else _with_labels(task.labelled(files.source, TRAINING), seen)
+        targets = _decoded(task.unlabelled(files.target), seen)
+        # A target need not have labels.
+        tests = targets if files.test == files.target else _with_labels(task.labelled(files.test, TESTING), seen)
+    return f"ready, with {sources:,} source, {targets:,} target and {tests:,} test samples"
 
 
-def _samples(path: Path, labelled: bool, seen: set[Path]) -> int:
-    """Decode each sample at `path` that is not among those `seen` already, and count them all."""
-    from da_core.data.samples import read_labelled, read_unlabelled
+def _with_labels(data: Labelled[Any, Any], seen: set[Path]) -> int:
+    from olva import nifti
 
-    data = read_labelled(path).inputs if labelled else read_unlabelled(path)
-    return _decoded(data.items, seen) if isinstance(data.items, list) else len(data)
-
-
-def _boxes(path: Path, labelled: bool, seen: set[Path]) -> int:
-    from da_core.data.splits import TESTING, TRAINING
-    from irg_sfod.readers import coco, labelled_images, plain_images
-
-    if labelled:
-        files = {file for splits in (TRAINING, TESTING) for file in labelled_images(path, splits).inputs.items}
-        return _decoded(sorted(files), seen)
-    return _decoded((coco.catalogue(path).images if path.suffix.lower() == ".json" else plain_images(path)).items, seen)
+    count = _decoded(data.inputs, seen)
+    for scan, mask in zip(data.inputs.items, data.labels, strict=True):
+        if isinstance(mask, Path) and mask.name.lower().endswith(nifti.SUFFIXES):
+            nifti.labels_for(nifti.Volume.open(scan.resolve()), mask.resolve())
+    return count
 
 
-def _scans(path: Path, labelled: bool, seen: set[Path]) -> int:
-    from olva import layouts, nifti
-
-    files = layouts.read_unlabelled(path).items
-    for file in _unseen(files, seen):
-        nifti.Volume.open(file).intensities()
-    if labelled:
-        data = layouts.read_labelled(path)
-        for file, mask in zip(data.inputs.items, data.labels, strict=True):
-            nifti.labels_for(nifti.Volume.open(file.resolve()), mask.resolve())
-    return len(files)
-
-
-READERS = {"irg-sfod": _boxes, "olva": _scans}
-
-
-def _decoded(files: list[Path], seen: set[Path]) -> int:
+def _decoded(data: Unlabelled[Any], seen: set[Path]) -> int:
+    """Decode each image and scan that is not among those `seen` already, and count all samples."""
     from da_core.data.images import IMAGE_SUFFIXES, open_image
+    from olva import nifti
 
-    for file in _unseen([file for file in files if file.suffix.lower() in IMAGE_SUFFIXES], seen):
-        open_image(file, at_least=1)
-    return len(files)
+    for file in _unseen([item for item in data.items if isinstance(item, Path)], seen):
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            open_image(file, at_least=1)
+        elif file.name.lower().endswith(nifti.SUFFIXES):
+            nifti.Volume.open(file).intensities()
+    return len(data)
 
 
 def _unseen(files: list[Path], seen: set[Path]) -> Iterator[Path]:

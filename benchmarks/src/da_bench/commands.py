@@ -10,8 +10,8 @@ from da_core import InputError, cli
 
 from da_bench.check import check
 from da_bench.report.command import report
-from da_bench.speed.command import speed
-from da_bench.store import DEFAULT_FOLDER, Store
+from da_bench.speed import speed
+from da_bench.tracking.store import DEFAULT_FOLDER, Store
 
 
 def run(
@@ -78,17 +78,17 @@ def run(
         raise InputError("A task of your own takes --source, --target and --method, and no suite. Or use --only.")
     if jobs is not None and jobs < 1:
         raise InputError("--jobs must be 1 or more.")
-    from da_bench.suite import load_suite, own_suite
+    from da_bench.suites import load_suite, own_suite
 
     chosen = own_suite(own) if source else load_suite(suite or "quick")
     limit = None if minutes is None else {"minutes": minutes}
     chosen = chosen.narrowed(only or []).changed(recipes=recipe, seeds=seed, needs=limit)
 
-    from da_bench import runner
+    from da_bench.run import runner
 
     runner.check(chosen, data)
 
-    from da_bench.session import run_suite
+    from da_bench.run.session import run_suite
 
     status = run_suite(chosen, data, Store(results), device, jobs, ray_address, upload_reports)
     launcher = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
@@ -101,7 +101,7 @@ def run(
 def list_() -> str:
     """List the embedded suites and the installed methods."""
     from da_bench.methods import method_names
-    from da_bench.suite import embedded_suites, load_suite
+    from da_bench.suites import embedded_suites, load_suite
 
     lines = []
     for suite in map(load_suite, embedded_suites()):
@@ -126,7 +126,7 @@ def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
     if store.is_server:
         return "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address in a browser."
     store.require_runs()
-    from da_bench.tracking import run_tables
+    from da_bench.tracking.tracker import run_tables
 
     print("Open a suite's runs once the server has started. Ctrl-C stops it.")
     for name, page in run_tables(store).items():

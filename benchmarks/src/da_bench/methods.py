@@ -3,7 +3,8 @@
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from da_core import InputError, Method
+from da_core import DEFAULTS, InputError, Workflow
+from da_core.evaluation.task import Task
 
 GROUP = "da_core.methods"
 
@@ -12,10 +13,21 @@ def method_names() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
 
 
-def load_method(name: str) -> Method:
-    """The entry point names a module, an object, or a class that takes no arguments."""
-    found = _entry_point(name).load()
-    return found() if isinstance(found, type) else found
+def load_method(name: str) -> Workflow:
+    outdated = f"The method {name} does not fit this da-core. The changelog says how to upgrade a plug-in."
+    try:
+        found = _entry_point(name).load()
+    except ImportError as error:
+        raise InputError(f"{outdated} It cannot be imported: {error}") from error
+    if not isinstance(found, Workflow):
+        raise InputError(f"{outdated} Its entry point must name a `da_core.Workflow`.")
+    return found
+
+
+def task_of(name: str) -> Task:
+    """How a method reads its data."""
+    with load_method(name).job("predict", DEFAULTS, {}) as method:
+        return method.task
 
 
 @cache

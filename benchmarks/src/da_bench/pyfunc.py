@@ -1,6 +1,5 @@
 """What `mlflow.pyfunc.load_model` makes of a logged model. Logged models name this module, so it keeps its name."""
 
-import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from da_core import Method
+from da_core import Workflow
 from da_core.data.tables import plain
 from mlflow.models import Model
 
@@ -18,21 +17,18 @@ from da_bench.methods import load_method
 
 @dataclass(frozen=True)
 class Predictor:
-    method: Method
+    method: Workflow
     folder: Path
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """`data` is a path that the method's `predict` takes, or embeddings as an array or a data frame.
+        """`data` is anything that the method's `predict` takes, or embeddings as a data frame.
 
         Returns the table that `predict` writes. For masks, it has each scan's `id` and its `mask` as an array.
         """
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(data, pd.DataFrame):
                 data.rename(columns=str).to_parquet(data := Path(scratch, "rows.parquet"), index=False)
-            elif not isinstance(data, str | os.PathLike):
-                rows, data = np.asarray(data), Path(scratch, "rows.npy")
-                np.save(data, rows)
-            self.method.predict(self.folder, Path(data), out := Path(scratch, "predictions"))
+            self.method.predict(self.folder, data, out := Path(scratch, "predictions"))
             return _masks(out) if out.is_dir() else pd.read_csv(out, converters={"id": plain, "label": plain})
 
 

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from da_core.evaluation.bootstrap import interval
 
-from da_bench.tasks import Input
-
 AVERAGED = ("source_only", "adapted", "supervised", "gain", "wall_seconds", "peak_memory_mb")
 
 
@@ -38,6 +36,14 @@ class Record:
     @property
     def failure(self) -> str | None:
         return self.tags.get("failure")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or folder that a method reads, and the fingerprint of its contents."""
+
+    path: Path
+    digest: str
 
 
 @dataclass(frozen=True)

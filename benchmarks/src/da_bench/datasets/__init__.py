@@ -1,4 +1,4 @@
-"""Layouts. Each module here has `build(request) -> TaskFiles`, and turns one task into files that a command reads."""
+"""Layouts. Each has a module whose `build(request)` turns one task into files that a command reads."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -35,29 +35,34 @@ class TaskFiles:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a suite must give a layout: perhaps a `path`, and options."""
+    """A layout's `module` below this package, and what a suite must give it: perhaps a `path`, and options.
 
+    `uses` is the method's package whose readers or synthetic data it calls on.
+    """
+
+    module: str
     needs_path: bool
+    uses: str | None = None
     required: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
 
 
 # Apart from the modules, so that a suite is checked without importing them, which would load torch.
 LAYOUTS = {
-    "boxes": Layout(True),
-    "classes": Layout(True),
-    "detection": Layout(True, optional=("classes",)),
-    "digits": Layout(False),
-    "fog": Layout(False, optional=("images",)),
-    "histopathology": Layout(False, optional=("tiles",)),
-    "mmwhs": Layout(True),
-    "noisy": Layout(False, ("split", "noise"), ("layout",)),
-    "own": Layout(False, ("source", "target"), ("test",)),
-    "patients": Layout(True, ("source", "target")),
-    "phantom": Layout(False, optional=("scans",)),
-    "retinas": Layout(False, optional=("images",)),
-    "retinopathy": Layout(True),
-    "volumes": Layout(True, ("source", "target", "test")),
+    "own": Layout("own", False, required=("source", "target"), optional=("test",)),
+    "classes": Layout("classes.folders", True),
+    "digits": Layout("classes.digits", False),
+    "histopathology": Layout("classes.histopathology", False, "fomo_shift", optional=("tiles",)),
+    "noisy": Layout("classes.noisy", False, "noisy_unida", required=("split", "noise"), optional=("layout",)),
+    "patients": Layout("classes.patients", True, required=("source", "target")),
+    "retinas": Layout("classes.retinas", False, "gues", optional=("images",)),
+    "retinopathy": Layout("classes.retinopathy", True),
+    "mmwhs": Layout("masks.mmwhs", True, "olva"),
+    "phantom": Layout("masks.phantom", False, "olva", optional=("scans",)),
+    "volumes": Layout("masks.volumes", True, "olva", required=("source", "target", "test")),
+    "boxes": Layout("boxes.folders", True, "irg_sfod"),
+    "detection": Layout("boxes.detection", True, "irg_sfod", optional=("classes",)),
+    "fog": Layout("boxes.fog", False, "irg_sfod", optional=("images",)),
 }
 
 
@@ -76,4 +81,4 @@ def require_fit(name: str, path: str | None, options: Mapping[str, Any]) -> None
 
 
 def builder(layout: str) -> Callable[[Request], TaskFiles]:
-    return importlib.import_module(f"{__name__}.{layout}").build
+    return importlib.import_module(f"{__name__}.{LAYOUTS[layout].module}").build

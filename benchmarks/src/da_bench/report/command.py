@@ -5,7 +5,7 @@ from pathlib import Path
 
 from da_core.storage.outputs import vacant
 
-from da_bench.store import DEFAULT_FOLDER, Store
+from da_bench.tracking.store import DEFAULT_FOLDER, Store
 
 FILES = ("report.html", "report.md", "report.csv", "report.tex", "gains.png")
 

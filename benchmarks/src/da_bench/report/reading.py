@@ -9,16 +9,16 @@ from mlflow.entities import Experiment, Run
 from mlflow.exceptions import MlflowException
 
 from da_bench.records import Name, Record
-from da_bench.store import Store, without_passwords
-from da_bench.stored import ASKED, connect, experiments, record_of, search
-from da_bench.suite import load_suite
+from da_bench.suites import load_suite
+from da_bench.tracking.reading import ASKED, connect, experiments, record_of, search
+from da_bench.tracking.store import Store, without_passwords
 
 
 def read_suite(store: Store, suite: str | None) -> tuple[str, list[Record], list[Record]]:
     """The suite's name, its newest finished runs, and the failed runs that no later one has mended."""
     try:
         experiment = _experiment(client := connect(store), suite)
-        runs = [run for run in search(client, experiment.experiment_id) if _is_one_seed(run)]
+        runs = search(client, experiment.experiment_id, kind="seed")
         _tell_apart(runs)
         records = [record_of(run, client) for run in newest(run for run in runs if run.info.status == "FINISHED")]
     except MlflowException as error:
@@ -47,10 +47,6 @@ def _tell_apart(runs: Sequence[Run]) -> None:
     for tags in own:
         if len(folders[tags["dataset"]]) > 1:
             tags["dataset"] += f" in {tags['folder']}"
-
-
-def _is_one_seed(run: Run) -> bool:
-    return {*Name._fields, "seed"} <= set(run.data.tags)
 
 
 def _experiment(client: MlflowClient, suite: str | None) -> Experiment:

@@ -1,0 +1,1 @@
+"""Layouts of tasks with one class a sample."""

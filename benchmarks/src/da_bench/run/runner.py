@@ -1,0 +1,200 @@
+"""Running a suite: each run is a chain of steps, and steps with the same inputs are shared."""
+
+import os
+import time
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from types import NoneType
+from typing import Any
+
+from da_core import InputError, Options
+from da_core.report import read_report
+from da_core.settings import merged
+from da_core.storage.cache import fingerprint
+from da_core.storage.model_folder import versions
+
+from da_bench.datasets.downloads import require
+from da_bench.methods import load_method, package_of
+from da_bench.records import Name, Record, Result
+from da_bench.run import jobs
+from da_bench.run.identity import code_version, layouts_version, stamp
+from da_bench.run.steps import StepError, Steps
+from da_bench.run.tasks import Task, prepare
+from da_bench.run.worker import LOG, TORCH_STACK, Call
+from da_bench.suites import Benchmark, Suite, flattened
+
+
+@dataclass(frozen=True)
+class Run:
+    benchmark: Benchmark
+    domains: tuple[str, str]
+    recipe: str
+    seed: int
+
+    @property
+    def name(self) -> Name:
+        return Name(self.benchmark.dataset, "→".join(self.domains), self.benchmark.method, self.recipe)
+
+    @property
+    def package(self) -> str:
+        return package_of(self.benchmark.method)
+
+    @property
+    def code(self) -> str:
+        return code_version(self.package)
+
+    @property
+    def may_lack_labels(self) -> bool:
+        return self.benchmark.layout == "own" and "test" not in self.benchmark.options
+
+    def settings(self, recipe: str) -> dict[str, Any]:
+        return merged(self.benchmark.settings, self.benchmark.recipe_settings.get(recipe, {}))
+
+    def described(self, recipe: str) -> list[object]:
+        """A recipe's part in an identity. An encoder or backbone in a timm folder counts by its weights."""
+        settings = self.settings(recipe)
+        names = [str(value) for _, value in sorted(flattened(settings)) if value]
+        networks = [Path(name) for name in names if os.path.isfile(f"{name}/config.json")]  # noqa: PTH113
+        return [self.benchmark.method, recipe, settings, networks]
+
+
+def runs_of(suite: Suite) -> list[Run]:
+    """Seed by seed, so that a suite that is cut short has every task in its table."""
+    runs: dict[tuple[Name, int], Run] = {}
+    for benchmark in suite.benchmarks:
+        for domains, seed, recipe in product(benchmark.tasks, benchmark.seeds, benchmark.recipes):
+            run = Run(benchmark, domains, recipe, seed)
+            if runs.setdefault((run.name, seed), run) != run:
+                raise InputError(f"Two blocks of the suite run {run.name}. Give each a `dataset` name of its own.")
+    return sorted(runs.values(), key=lambda run: run.benchmark.seeds.index(run.seed))
+
+
+def check(suite: Suite, data: Path | None) -> None:
+    """Refuse what cannot work, before anything trains."""
+    for run in runs_of(suite):
+        Options(seed=run.seed)
+    for benchmark in suite.benchmarks:
+        load_method(benchmark.method)
+        if benchmark.path is None:
+            continue
+        if data is None:
+            raise InputError(f"The suite {suite.name} reads {benchmark.path}. Give the folder that holds it as --data.")
+        require(data / benchmark.path)
+
+
+@dataclass
+class Runner:
+    """`finished` are the store's runs by identity. The steps' folders lie in `results/work`."""
+
+    suite: Suite
+    data: Path | None
+    results: Path
+    device: str
+    steps: Steps
+    finished: Mapping[str, Record]
+    _stamps: dict[tuple[Path, ...], str] = field(default_factory=dict)
+
+    def all(self, at_once: int) -> Generator[Record | Result]:
+        """Each run as it ends: a `Record` if the store has it already."""
+        with ThreadPoolExecutor(at_once) as pool:
+            try:
+                for future in as_completed([pool.submit(self._one, run) for run in runs_of(self.suite)]):
+                    yield future.result()
+            finally:
+                self.steps.stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _one(self, run: Run) -> Record | Result:
+        benchmark, started = run.benchmark, time.time()
+        params = {"recipe": run.recipe, "seed": run.seed, "data": benchmark.options, **run.settings(run.recipe)}
+        tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code, "baseline": benchmark.baseline}
+        if benchmark.layout == "own":
+            tags["folder"] = os.path.commonpath([Path(benchmark.options[part]).parent for part in ("source", "target")])
+        try:
+            tags |= _identified(run, task := self._task(run))
+            if tags["identity"] in self.finished:
+                return self.finished[tags["identity"]]
+            model, found, log = self._perform(run, task)
+        except StepError as error:
+            tags |= {"failure": str(error).splitlines()[-1][:1000], "failure_log": str(error.log)}
+            return Result(Record(run.name, run.seed, tags), str(error), started, params)
+        report = read_report(model)
+        tags |= {"verdict": report.verdict, "reason": report.reason, "metric": found.metric, "note": found.note}
+        tags |= {f"version.{package}": number for package, number in versions(benchmark.method).items()}
+        record = Record(run.name, run.seed, {key: v for key, v in tags.items() if v}, found.metrics, found.draws)
+        inputs = {"source": (run.domains[0], task.source), "target": (run.domains[1], task.target)}
+        inputs |= {"test": (f"{run.domains[1]} (test)", task.test)} if found.metric else {}
+        return Result(record, log, started, params, inputs, model)
+
+    def _task(self, run: Run) -> Task:
+        benchmark = run.benchmark
+        root = (self.data / benchmark.path).resolve() if self.data and benchmark.path is not None else None
+        places = [str(root), str(self.results)]  # a task holds absolute paths into both
+        code = layouts_version(benchmark.layout, benchmark.options.get("layout", benchmark.layout))
+        key = [benchmark.method, benchmark.layout, places, run.domains, benchmark.options, code]
+        arguments = (benchmark.method, benchmark.layout, root, run.domains, benchmark.options, self.results)
+        return self.steps.once(self._call(run, prepare, key, *arguments), Task, self._is_current).value
+
+    def _is_current(self, task: Task) -> bool:
+        if task.stamp is None:
+            return False
+        if self._stamps.get(origins := tuple(task.origins)) != task.stamp:
+            self._stamps[origins] = stamp(origins, self.results)
+        return self._stamps[origins] == task.stamp and task.source.path.exists()
+
+    def _perform(self, run: Run, task: Task) -> tuple[Path, jobs.Comparison, str]:
+        """The adapted model, its scores, and what `adapt` printed."""
+        benchmark, method, once = run.benchmark, run.benchmark.method, self.steps.once
+        options, own = self._options(run, run.recipe), [run.code, run.described(run.recipe), run.seed]
+        plain, shared = self._options(run, benchmark.baseline), [run.code, run.described(benchmark.baseline), run.seed]
+
+        baseline = task.source.path
+        if not (baseline / "model.json").exists():
+            call = self._call(run, jobs.train, [shared, task.source.digest], method, task.source.path, plain)
+            baseline = once(call, NoneType).folder / jobs.MODEL
+
+        key: list[object] = [own, shared, task.source.digest, task.target.digest]
+        arguments = (method, task.source.path, baseline, run.recipe == benchmark.baseline, task.target.path, options)
+        adapted = once(self._call(run, jobs.adapt, key, *arguments), NoneType)
+
+        models = [baseline, adapted.folder / jobs.MODEL]
+        key += [task.test.digest, optional := run.may_lack_labels]
+        call = self._call(run, jobs.compare, key, method, models, task.test.path, optional, options)
+        found = once(call, jobs.Comparison).value
+
+        ceilings = [
+            once(self._call(run, jobs.supervise, [shared, a.digest, b.digest], method, a.path, b.path, plain), float)
+            for a, b in (task.supervised if benchmark.ceiling else [])
+        ]
+        found.metrics.update(wall_seconds=adapted.seconds, peak_memory_mb=adapted.megabytes)
+        found.metrics.update({"supervised": fmean(fold.value for fold in ceilings)} if ceilings else {})
+        return models[1], found, (adapted.folder / LOG).read_text("utf-8", "replace")
+
+    def _options(self, run: Run, recipe: str) -> Options:
+        return Options(recipe=recipe, seed=run.seed, device=self.device, settings=run.settings(recipe))
+
+    def _call(self, run: Run, function: Callable[..., object], key: object, *arguments: object) -> Call:
+        folder = self.results / "work" / function.__name__ / fingerprint(key)[:24]
+        return Call(function, folder, arguments, run.benchmark.needs, run.package, self._preload)
+
+    @cached_property
+    def _preload(self) -> tuple[str, ...]:
+        """A workflow names its method in a string when that method takes long to import."""
+        is_heavy = any(isinstance(load_method(item.method).method, str) for item in self.suite.benchmarks)
+        return TORCH_STACK if is_heavy else ()
+
+
+def _identified(run: Run, task: Task) -> dict[str, str]:
+    """`setup` is the settings and the data. With the code it makes a `series`, and with a seed an `identity`."""
+    benchmark = run.benchmark
+    folds = [[part.digest for part in pair] for pair in task.supervised if benchmark.ceiling]
+    scoring = "if labelled" if run.may_lack_labels else folds
+    setup = fingerprint(run.name, run.described(run.recipe), run.described(benchmark.baseline), task.digest, scoring)
+    series = fingerprint(setup, run.code)
+    tags = {"setup": setup, "series": series, "identity": fingerprint(series, run.seed)}
+    return tags | {"data_fingerprint": task.digest}
