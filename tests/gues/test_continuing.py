@@ -10,7 +10,7 @@ import gues
 import numpy as np
 import pandas as pd
 import pytest
-from gues import Calling, InputError, Options, adaptation
+from gues import Calling, InputError, Options, online
 from PIL import Image
 
 
@@ -79,7 +79,7 @@ def test_another_grader_under_the_same_name_is_refused():
 
 
 def test_a_grader_that_changes_in_the_middle_of_a_run_stops_it(monkeypatch):
-    monkeypatch.setattr(adaptation, "PROBE_SECONDS", -1)
+    monkeypatch.setattr(online, "PROBE_SECONDS", -1)
     photo("a", 10), photo("b", 60)
     with pytest.raises(InputError, match="answers otherwise"):
         graded(lambda x: bands(30 if Path("out").exists() else 52)(x), options=Options(settings={"batch": 1}))

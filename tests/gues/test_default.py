@@ -2,16 +2,17 @@
 
 import itertools
 
+import gues
 import numpy as np
 import pytest
 from gues import Calling, Gues, InputError, Options
+from gues.default.spots import spot_score
+from gues.default.steps import Decision
+from gues.grading import quadratic_kappa
 from gues.history import POINTS, History
-from gues.metrics import quadratic_kappa
-from gues.policy import Decision
-from gues.spots import around, spot_score
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from PIL import Image
 from scipy.special import softmax
 from sklearn.metrics import cohen_kappa_score
 
@@ -67,6 +68,23 @@ def test_a_grader_that_mirroring_upsets_is_left_alone(eyes, noisy_grader):
     stream = Gues(grader := lambda batch: noisy_grader(batch, noise=30))
     np.testing.assert_allclose(run(stream, eyes[0][:96]), grader(eyes[0][:96]))
     assert stream.verdict == "unchanged"
+    report = gues.adapt(grader, eyes[0][:40])
+    assert (report.verdict, [check.passed for check in report.checks["pooling"]]) == ("unchanged", [True, False])
+
+
+def test_arrays_in_memory_give_what_their_files_give(eyes, noisy_grader, tmp_path):
+    for index, image in enumerate(images := eyes[0][:40]):
+        Image.fromarray(image).save(tmp_path / f"{index:02}.png", compress_level=0)
+    report, filed = gues.adapt(noisy_grader, images), gues.adapt(noisy_grader, tmp_path, tmp_path / "out")
+    assert (report.chosen, report.reason, report.checks) == ("regrading", filed.reason, filed.checks)
+    gues.save(report.predictor, tmp_path / "saved")
+    said = gues.predict(report.predictor, images).scores
+    for folder in ("out", "saved"):
+        np.testing.assert_allclose(gues.predict(tmp_path / folder, images, grader=noisy_grader).scores, said)
+    with gues.workflow.job("predict", Options(), {"grader": noisy_grader}) as method:
+        bare = method.load_source_model(tmp_path / "out")
+    np.testing.assert_allclose(gues.predict(bare, images).scores, noisy_grader(images))
+    assert not np.allclose(said, noisy_grader(images), atol=0.01)
 
 
 def test_columns_in_the_alphabets_order(eyes, noisy_grader):
@@ -75,8 +93,8 @@ def test_columns_in_the_alphabets_order(eyes, noisy_grader):
     named, unnamed = (Gues(lambda x: noisy_grader(x)[:, order], calling=Calling(classes=c)) for c in (names, ()))
     np.testing.assert_allclose(run(named, eyes[0][:64]), run(Gues(noisy_grader), eyes[0][:64])[:, order], atol=1e-3)
     run(unnamed, eyes[0][:64])
-    assert unnamed.answerer.pooling
-    assert not unnamed.answerer.decision
+    assert unnamed.stream.regrader.pooling
+    assert not unnamed.stream.regrader.decision
 
 
 def test_bare_grades_gain_too(eyes, noisy_grader):
@@ -88,9 +106,9 @@ def test_bare_grades_gain_too(eyes, noisy_grader):
 def test_state_is_bounded_and_predict_changes_nothing(eyes, noisy_grader):
     stream = Gues(noisy_grader, Options(settings={"regrading": {"window": 64}}))
     run(stream, eyes[0])
-    assert len(stream.state()["answerer.logs"]) == 64
+    assert len(stream.stream.state()[1]["answerer.logs"]) == 64
     np.testing.assert_allclose(stream.predict(eyes[0][:9])[:1], stream.predict(eyes[0][:1]))
-    assert stream.history.images == len(eyes[0])
+    assert stream.stream.history.images == len(eyes[0])
 
 
 def test_a_long_history_stays_short_and_exact():
@@ -121,13 +139,6 @@ def test_spots_rise_with_the_grade_at_any_exposure_and_size(eyes):
     assert np.corrcoef(scores, grades)[0, 1] > 0.8
     assert np.corrcoef(scores, [spot_score(image.repeat(2, 0).repeat(3, 1) // 2) for image in images])[0, 1] > 0.95
     assert np.isfinite(spot_score(np.zeros((5, 5, 3), np.uint8)))
-
-
-@given(st.integers(0, 99), st.sampled_from([3, 5, 15]))
-def test_filters_are_scipys(seed, width):
-    x = np.random.default_rng(seed).integers(256, size=(20, 31))
-    assert np.array_equal(around(np.maximum, x, width), ndimage.maximum_filter(x, width, mode="nearest"))
-    assert np.array_equal(around(np.add, x, width), ndimage.convolve(x, np.ones((width, width), int), mode="nearest"))
 
 
 @given(st.integers(0, 99))

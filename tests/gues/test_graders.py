@@ -15,8 +15,9 @@ import psutil
 import pytest
 import torch
 import urllib3
-from gues import Calling, InputError, server
-from gues.graders import open_grader
+from gues import Calling, InputError
+from gues.io import server
+from gues.io.graders import open_grader
 from gues.synthetic import Camera, write_fundi
 from onnx import TensorProto, helper, save
 from scipy.special import softmax

@@ -5,14 +5,16 @@ import copy
 import numpy as np
 import pytest
 import torch
-from da_bench.speed.plain import gues as plain
-from gues import Calling, Gues, InputError, Options, losses
-from gues.generator import FixedMap, LearnedMap
-from gues.networks import Vae
+from da_core.storage.model_folder import StoredModel
+from gues import Calling, Gues, InputError, Options, baselines
+from gues.paper import losses
+from gues.paper.algorithm import Editor
+from gues.paper.networks import Vae
+from gues.paper.saliency import saliency, saliency_target
 from gues.recipes import Generator
-from gues.saliency import saliency, saliency_target
 from hypothesis import given
 from hypothesis import strategies as st
+from speed.plain import gues as plain
 from torch import nn
 from torch.distributions import Categorical, Normal, kl_divergence
 
@@ -55,35 +57,38 @@ def test_losses_are_torchs():
     divergence = kl_divergence(Normal(mean, (log_variance / 2).exp()), Normal(0, 1)).sum(1).mean()
     entropy = Categorical(logits=logits).entropy().mean()
     torch.testing.assert_close(losses.divergence(mean, log_variance), divergence)
-    torch.testing.assert_close(losses.entropy(logits), entropy)
-    torch.testing.assert_close(losses.information(logits), entropy - Categorical(logits.softmax(1).mean(0)).entropy())
+    torch.testing.assert_close(baselines.entropy(logits), entropy)
+    torch.testing.assert_close(
+        baselines.information(logits), entropy - Categorical(logits.softmax(1).mean(0)).entropy()
+    )
     assert losses.reconstruction(torch.ones(2, 3, 4, 4), torch.zeros(2, 3, 4, 4)) == 24
 
 
 def test_steps_equal_the_plain_transcription(eyes):
-    editor = LearnedMap(Generator(**TINY, learning_rate=0.01), "cpu", 0)
-    vae, random = copy.deepcopy(editor.vae), editor.random.clone_state()
+    editor = Editor(Generator(**TINY, learning_rate=0.01), "cpu", 0)
+    vae, random = copy.deepcopy(editor.network), editor.random.clone_state()
     optimiser = torch.optim.SGD(vae.parameters(), 0.01, momentum=0.9)
     for images in np.split(eyes[0][:6, ::7, ::7].copy(), 2):
         noise = torch.stack([torch.randn(3, 10, generator=random) for _ in range(2)])
         theirs = plain.step(vae, optimiser, images, saliency_target(torch.tensor(images), 32), noise)
         assert np.abs(editor(images, True) - theirs.astype(int)).max() <= 1
-    torch.testing.assert_close(editor.vae.state_dict(), vae.state_dict(), atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(editor.network.state_dict(), vae.state_dict(), atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("blend", "red"), [("reference", 111), ("sum", 129)])
 def test_the_fixed_map(blend, red):
     # 0.8 × 100 + 0.2 × 123.7 + 0.1 × 58.4, and 100 + 0.5 × 58.4
-    assert FixedMap(Generator(blend=blend), "cpu")(np.full((1, 2, 2, 3), 100, np.uint8), True)[0, 0, 0, 0] == red
+    editor = baselines.FixedMap(Generator(blend=blend), "cpu", 0)
+    assert editor(np.full((1, 2, 2, 3), 100, np.uint8), True)[0, 0, 0, 0] == red
 
 
 def test_the_controls_differ_from_the_paper_in_what_they_learn(eyes):
     weights = {}
     for mode in ("learned", "shuffled", "untrained"):
-        editor = LearnedMap(Generator(**TINY, mode=mode, learning_rate=0.01), "cpu", 0)
-        start = editor.vae.decoder[-2].weight.detach().clone()
+        editor = baselines.EDITORS[mode](Generator(**TINY, mode=mode, learning_rate=0.01), "cpu", 0)
+        start = editor.network.decoder[-2].weight.detach().clone()
         editor(eyes[0][:2], True)
-        weights[mode] = editor.vae.decoder[-2].weight
+        weights[mode] = editor.network.decoder[-2].weight
     assert weights["untrained"].equal(start)
     assert not weights["learned"].equal(start)
     assert not weights["learned"].equal(weights["shuffled"])
@@ -106,7 +111,7 @@ def test_tuning_equals_a_plain_loop_and_spares_the_users_module(recipe, moving, 
         (Categorical(p).entropy().mean() - (recipe == "shot") * Categorical(p.mean(0)).entropy()).backward()
         optimiser.step()
         np.testing.assert_allclose(stream.step(images), p.detach(), atol=1e-5)
-    tuned = dict(stream.answerer.network.module.named_parameters())
+    tuned = dict(stream.stream.adapter.network.module.named_parameters())
     torch.testing.assert_close(tuned, dict(twin.named_parameters()), atol=1e-6, rtol=0)
     torch.testing.assert_close(module.state_dict(), small_network().state_dict())
 
@@ -116,7 +121,7 @@ def test_single_images_stored_state_and_prediction(recipe, eyes):
     options, images = Options(recipe=recipe, settings={"generator": TINY}), eyes[0][:, ::4, ::3]
     first, second = (Gues(small_network(), options, UNIT) for _ in range(2))
     first.step(images[:1]), first.step(images[1:3])
-    second.restore(copy.deepcopy(first.state()))
+    second.stream.resume(StoredModel("gues", *copy.deepcopy(first.stream.state())))
     for start in (3, 5):
         np.testing.assert_allclose(first.step(images[start:][:2]), second.step(images[start:][:2]), atol=1e-6)
     np.testing.assert_allclose(first.predict(images[:3])[:1], first.predict(images[:1]), atol=1e-4)

@@ -1,22 +1,21 @@
-"""GUES: adapt a grader that can only be called, one batch at a time."""
+"""GUES: online test-time adaptation of a grader that can only be called."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import Any
 
 from da_core import InputError, Options
 
-from gues.calling import Calling
-from gues.commands import adapt, evaluate, predict, train
+from gues.commands import workflow
+from gues.io.calling import Calling
 
-if TYPE_CHECKING:
-    from gues.stream import Gues
+__all__ = ["Calling", "Gues", "InputError", "Options", "adapt", "evaluate", "load", "predict", "save", "train"]
 
-__all__ = ["Calling", "Gues", "InputError", "Options", "adapt", "evaluate", "predict", "train"]
+train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+load, save = workflow.load, workflow.save
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     """The stream needs SciPy, which `--help` should not wait for."""
     if name != "Gues":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from gues.stream import Gues
-
-    return Gues
+    return importlib.import_module("gues.stream").Gues

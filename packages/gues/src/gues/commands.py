@@ -1,123 +1,52 @@
-"""The verbs, as the command, the harness and Python programs call them."""
+"""The command and the Python API: da-core's verbs, with an `adapt` that streams."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from da_core import DEFAULTS, AnyPath, Options, Report, Scores
-from da_core.cli import run
+from da_core import DEFAULTS, AnyPath, Arguments, Options, Report, SourceFreeWorkflow, argument
+from da_core.data import Data
 
-from gues.calling import PLAIN, Calling
+from gues.io.calling import PLAIN, Calling
 
-SOURCE_FREE = True
-# Text comes first, since a path would lose a slash of http://.
-Named = str | Path
-
-
-def train(source: AnyPath, out: AnyPath, *, encoder: str | None = None, options: Options = DEFAULTS) -> None:
-    """Train a grader, if you have none.
-
-    Parameters
-    ----------
-    source
-        Images with grades.
-    out
-        The model folder to write.
-    encoder
-        A timm name or a local folder. DINOv2-S, frozen, unless given; the other recipes fine-tune DeiT-Base.
-    """
-    from gues import workflow
-
-    workflow.train(source, out, encoder, options)
+WORDING = {
+    "train": "Train a grader, if you have none.",
+    "adapt": "Grade a stream of images, and adapt on the way. The same command, run again, continues where it stopped."
+    "\n\nRecipes: default, paper, tent, shot, gues-tent, gues-shot, and the controls fixed-map, untrained, shuffled.",
+    "predict": "Write each image's grade and scores, without learning.",
+    "evaluate": "Score a model on graded images: accuracy, quadratic kappa, and referable disease (grade 2 and up).",
+    "source": "Images with grades.",
+    "target": "A folder of images from the new site. Labels are not read.",
+    "model": "A folder from train or adapt, or a grader by itself.",
+    "adapt.model": "The grader: an .onnx file, module:function, an MLflow model server's URL, or a folder from train.",
+    "predict.data": "Images.",
+}
 
 
-def adapt(
-    model: Named,
-    target: AnyPath,
-    out: AnyPath,
-    *,
-    predictions: AnyPath | None = None,
-    images: AnyPath | None = None,
-    follow: bool = False,
-    calling: Calling = PLAIN,
-    options: Options = DEFAULTS,
-) -> Report:
-    """Grade a stream of images, and adapt on the way. The same command, run again, continues where it stopped.
-
-    Recipes: default, paper, tent, shot, gues-tent, gues-shot, and the controls fixed-map, untrained and shuffled.
-
-    Parameters
-    ----------
-    model
-        The grader: an .onnx file, module:function, the URL of an MLflow model server, or a folder from train.
-    target
-        A folder of images from the new site. Labels are not read.
-    out
-        The model folder to write. It holds what was learned, and report.html.
-    predictions
-        The CSV file that gets a row for each image. It is predictions.csv in --out unless given.
-    images
-        A folder for the edited images, with the recipes that edit them.
-    follow
-        Keep waiting for new images, until Ctrl-C.
-    """
-    from gues.adaptation import adapt
-
-    return adapt(model, target, out, predictions, images, follow, calling, options)
+@dataclass(frozen=True, kw_only=True)
+class Own(Arguments):
+    encoder: str | None = argument(
+        "train", "A timm name or folder. Else DINOv2-S, frozen; other recipes tune DeiT-Base.", setting="encoder.name"
+    )
+    predictions: str | None = argument("adapt", "The table that gets a row an image. Else predictions.csv in --out.")
+    images: str | None = argument("adapt", "A folder for the edited images, with the recipes that edit them.")
+    follow: bool = argument("adapt", "Keep waiting for new images, until Ctrl-C.", False)
+    grader: str | None = argument("predict evaluate", "The module:function or URL that the folder was adapted with.")
+    calling: Calling = argument("adapt predict evaluate", "", PLAIN)  # noqa: RUF009
 
 
-def predict(
-    model: Named,
-    data: AnyPath,
-    /,
-    out: AnyPath,
-    *,
-    grader: Named | None = None,
-    calling: Calling = PLAIN,
-    options: Options = DEFAULTS,
-) -> None:
-    """Write each image's grade and scores, without learning.
+class StreamWorkflow(SourceFreeWorkflow):
+    def adapt(  # type: ignore[override]
+        self, model: Any, target: Data, out: AnyPath | None = None, *, options: Options = DEFAULTS, **own: Any
+    ) -> Report:
+        if out is None or not isinstance(target, AnyPath):
+            return super().adapt(model, target, out, options=options, **own)
+        from gues.online import Run
 
-    Parameters
-    ----------
-    model
-        A folder from train or adapt, or a grader by itself.
-    data
-        Images.
-    out
-        The CSV file to write.
-    grader
-        The module:function or URL that the folder was adapted with. Neither is ever taken from a folder.
-    """
-    from gues import workflow
-
-    workflow.predict(model, data, out, grader, calling, options)
+        with self.job("adapt", options, own, out, own.get("predictions"), own.get("images")) as method:
+            return Run(method, model, Path(target), Path(out)).finish()
 
 
-def evaluate(
-    model: Named,
-    data: AnyPath,
-    /,
-    *,
-    grader: Named | None = None,
-    calling: Calling = PLAIN,
-    options: Options = DEFAULTS,
-) -> Scores:
-    """Score a model on graded images: accuracy, quadratic kappa, and referable disease (grade 2 and up).
-
-    Parameters
-    ----------
-    model
-        A folder from train or adapt, or a grader by itself.
-    data
-        Images with grades.
-    grader
-        The module:function or URL that the folder was adapted with. Neither is ever taken from a folder.
-    """
-    from gues import workflow
-
-    return workflow.evaluate(model, data, grader, calling, options)
-
-
-def main(words: Sequence[str] | None = None) -> int:
-    summary = "Adapt a grader that you can only call. Research software, not a medical device."
-    return run("gues", summary, [train, adapt, predict, evaluate], words)
+SUMMARY = "Adapt a grader that you can only call. Research software, not a medical device."
+workflow = StreamWorkflow("gues", "gues.method:GuesMethod", SUMMARY, Own, WORDING)
+main = workflow.main

@@ -2,9 +2,8 @@
 
 from typing import Literal, Self
 
-from da_core import Options
 from da_core.models.encoder import Encoder
-from da_core.settings import Settings, resolve
+from da_core.settings import Settings
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 
@@ -71,7 +70,7 @@ class Recipe(Settings):
     tuning: Tuning | None = None
 
     @model_validator(mode="after")
-    def _has_one_answerer(self) -> Self:
+    def _adapts_answers_or_weights(self) -> Self:
         if self.regrading and self.tuning:
             raise ValueError("a recipe has `regrading` or `tuning`, not both")
         return self
@@ -94,7 +93,4 @@ RECIPES = {
     "gues-tent": _published(Generator(), _TENT),
     "gues-shot": _published(Generator(), _SHOT),
 }
-
-
-def chosen_recipe(options: Options) -> Recipe:
-    return resolve(RECIPES, options, stages=("generator", "regrading", "tuning"))
+OPTIONAL_STAGES = ("generator", "regrading", "tuning")

@@ -1,12 +1,13 @@
 """A grader behind one interface: images in, probabilities out, whatever it answers with."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from da_core import InputError
 from da_core.data import Array
+from da_core.data.arrays import as_array
 from da_core.data.columns import heading
 from da_core.data.grades import in_grade_order, severity
 from da_core.data.images import Fit
@@ -14,14 +15,13 @@ from da_core.data.tables import class_name
 from da_core.models.user_models import answer_among
 from scipy.special import expit, softmax
 
-from gues.calling import Answers, Calling
-
-if TYPE_CHECKING:
-    from torch import nn
+from gues.io.calling import Answers, Calling
 
 RETINOPATHY = ("0", "1", "2", "3", "4")
 GRADE_COLUMNS = ("label", "labels", "grade", "grades", "class", "prediction", "diagnosis", "level")
 LEAST_PROBABILITY = 1e-6
+
+type Ask = Callable[[Array], Any]
 
 
 class AnswerError(InputError):
@@ -32,33 +32,21 @@ class ServerError(InputError):
     """The grader was not reached."""
 
 
-@dataclass
 class BlackBox:
-    """The first answer settles the `classes` and `answers` of `calling`: a later one alone could be ambiguous.
+    """The first answer settles `classes` and the kind of `answers`: a later one alone could be ambiguous.
 
-    `record` is what a model folder says about this grader, and `weights` what it keeps of one from `gues train`.
-    `fit` says how an image file is brought to the size of `calling`.
+    `record` and `probe` tell this grader from others, and `fit` is how an image is brought to its size. One from
+    `gues train` has `weights`, and may answer `on_files` by way of the embedding cache.
     """
 
-    name: str
-    function: Callable[[Array], Any]
-    calling: Calling
-    record: Mapping[str, Any]
-    network: "Callable[[], nn.Module] | None" = None
-    weights: Mapping[str, Array] = field(default_factory=dict)
-    fit: Fit = "content"
-
-    def __post_init__(self) -> None:
-        given = self.calling.classes
-        names = tuple(map(class_name, given.split(",") if isinstance(given, str) else given))
-        if len(set(names)) != len(names) or len(names) == 1 or "" in names:
-            raise InputError(f"--classes must name two or more different classes, not {','.join(names)}.")
-        self.calling = replace(self.calling, classes=names)
-        self.regresses = self.calling.answers == "grades"  # only when told: a fraction may be a probability
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(self.calling.classes)
+    def __init__(
+        self, name: str, ask: Ask, calling: Calling, record: Mapping[str, Any], network: Callable[[], Any] | None = None
+    ) -> None:
+        self.name, self.ask, self.calling, self.record, self.network = name, ask, calling, record, network
+        self.classes, self.answers, self.weights = tuple(calling.classes), calling.answers, dict[str, Array]()
+        self.fit: Fit = "content"
+        self.probe: Mapping[str, Any] | None = None
+        self.on_files: Callable[[list[Path]], Array] | None = None
 
     @property
     def grades(self) -> Array:
@@ -69,20 +57,20 @@ class BlackBox:
     def __call__(self, images: Array) -> Array:
         """uint8, N × H × W × 3, to N × C. A bare grade gets all the probability."""
         values = self._ask(images)
-        kind = self._kind(values) if self.calling.answers == "auto" else self.calling.answers
+        kind = self._kind(values) if self.answers == "auto" else self.answers
         if kind == "grades":
-            self.calling = replace(self.calling, answers=kind, classes=self.classes or RETINOPATHY)
+            self.answers, self.classes = kind, self.classes or RETINOPATHY
             return np.eye(len(self.classes))[self._columns(values)]
         probabilities = self._probabilities(values, kind)
         classes = self.classes or tuple(map(str, range(probabilities.shape[1])))
         if probabilities.shape[1] != len(classes):
             raise InputError(f"{self.name}: has {probabilities.shape[1]} outputs, but {len(classes)} --classes.")
-        self.calling = replace(self.calling, answers=kind, classes=classes)
+        self.answers, self.classes = kind, classes
         return probabilities
 
     def _ask(self, images: Array) -> Array:
         try:
-            values = self._values(self.function(images.copy()))  # a function may write to its input
+            values = self._values(self.ask(images.copy()))  # a function may write to its input
         except InputError:
             raise
         except Exception as error:  # the user's own code may raise anything
@@ -95,18 +83,16 @@ class BlackBox:
 
     def _values(self, answer: Any) -> Array:
         """An array from a tensor, from named outputs, or from a data frame or its records."""
-        if hasattr(answer, "detach"):
-            return (answer.float() if answer.is_floating_point() else answer).numpy(force=True)
         if isinstance(answer, Mapping):
             return self._values(answer[output_of(answer, self.name)])
         rows = answer.to_dict("records") if hasattr(answer, "columns") else answer
         if not (isinstance(rows, list) and rows and isinstance(rows[0], Mapping)):
-            return np.asarray(rows)
+            return as_array(rows)
         columns = {class_name(name): [row[name] for row in rows] for name in rows[0]}
         nested = any(np.ndim(value) or isinstance(value, Mapping) for value in rows[0].values())
         if nested or len(columns) == 1 or any(heading(name) in GRADE_COLUMNS for name in columns):
             return self._values(columns)
-        self.calling = replace(self.calling, classes=self.classes or tuple(columns))
+        self.classes = self.classes or tuple(columns)
         order = self.classes if set(columns) == set(self.classes) else columns
         return np.column_stack([columns[name] for name in order])
 
@@ -139,7 +125,7 @@ class BlackBox:
         if values.shape[1] > 1:
             raise InputError(f"{self.name}: answered each image with {values.shape[1]} values, not with one grade.")
         numbers = [int(name) for name in self.classes if name.isdecimal()]
-        if self.regresses and values.dtype.kind == "f":
+        if self.calling.answers == "grades" and values.dtype.kind == "f":  # only when told: it may be a probability
             values = values.round().clip(min(numbers, default=0), max(numbers, default=len(self.classes) - 1))
         columns = {} if numbers else {str(index): index for index in range(len(self.classes))}
         columns |= {name: index for index, name in enumerate(self.classes)}

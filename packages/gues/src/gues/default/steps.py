@@ -1,6 +1,6 @@
 """What the default recipe learns from the grader's answers, in three steps. `logs` are log probabilities.
 
-No step looks at how common a grade should be. Without labels, a biased grader and a different case mix give the
+No step looks at how common a grade should be. Without labels, a biased grader and label shift give the
 same answers, so the mean grade stays where the grader put it, and no more images are referred than it refers.
 """
 

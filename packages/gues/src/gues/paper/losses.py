@@ -1,4 +1,4 @@
-"""The losses, each averaged over the batch."""
+"""The generator's losses, each averaged over the batch."""
 
 from torch import Tensor
 
@@ -11,13 +11,3 @@ def divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
 def reconstruction(edited: Tensor, target: Tensor) -> Tensor:
     """R = ½ Σ (x̂ − g)², summed over pixels and channels. A mean would be 150,528 times weaker."""
     return (edited - target).square().flatten(1).sum(1).mean() / 2
-
-
-def entropy(logits: Tensor) -> Tensor:
-    """TENT's loss: H(p) = −Σ_k p_k log p_k."""
-    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
-
-
-def information(logits: Tensor) -> Tensor:
-    """SHOT-IM's loss: the mean entropy, less the entropy of the mean prediction."""
-    return entropy(logits) - entropy(logits.log_softmax(1).logsumexp(0, keepdim=True))

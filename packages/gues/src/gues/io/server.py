@@ -9,7 +9,7 @@ import urllib3
 from da_core import InputError
 from da_core.data import Array
 
-from gues.black_box import AnswerError, ServerError, output_of
+from gues.io.black_box import AnswerError, ServerError, output_of
 
 MOST_PIXELS, PIXELS_A_REQUEST = 1024**2, 2**20
 RETRIES = urllib3.Retry(

@@ -14,7 +14,7 @@ from da_core.training import Trainer
 from PIL import Image
 from torch import Tensor, nn
 
-from gues.networks import Classifier
+from gues.io.networks import Classifier
 from gues.recipes import Finetuning
 
 

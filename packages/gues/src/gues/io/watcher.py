@@ -15,18 +15,18 @@ from da_core.data.labels import is_table, plain_files
 from da_core.data.tables import Table
 from da_core.storage.cache import file_digest, forget_digests
 
-from gues import journal
+from gues.io import predictions
 
 
-class Inbox:
+class Watcher:
     """An image is known by its path below the target and by its contents.
 
     `log` has a line for each graded image: its id, stamp, digest and white level. While a file's stamp stays the
     same, it is not read again.
     """
 
-    def __init__(self, target: Path, log: Path) -> None:
-        self.target, self.log = target, log
+    def __init__(self, target: Path, log: Path, skip: Callable[[str, InputError], None]) -> None:
+        self.target, self.log, self.skip = target, log, skip
         self.rows, self.last_row_time, self.whites = 0, 0.0, dict[float, str]()
         self.lists = sqlite3.connect("")  # a temporary file that SQLite removes
         self.lists.execute("CREATE TABLE known (id BLOB PRIMARY KEY, stamp, graded_digest)")
@@ -37,8 +37,13 @@ class Inbox:
 
     def resume(self, table: Path, at_least: int) -> None:
         """Take in what `table` and the log say is done. A row that the log lacks gets an empty digest."""
-        keys = ((os.fsencode(name),) for name in journal.answered(table, at_least))
+        keys = ((os.fsencode(name),) for name in predictions.answered(table, at_least))
         self.rows = self.lists.executemany("REPLACE INTO known VALUES (?, NULL, '')", keys).rowcount
+        if self.rows < at_least:
+            raise InputError(
+                f"{self.log.parent} has answered {at_least} images, but {table} lists {self.rows}. "
+                "Give the same --predictions as before, or start again with --overwrite."
+            )
         self.last_row_time = table.stat().st_mtime if self.rows else 0
         with suppress(FileNotFoundError), self.log.open("rb") as lines:
             for line in lines:
@@ -51,7 +56,7 @@ class Inbox:
             found = self.lists.execute("SELECT stamp, digest, white FROM waiting WHERE id = ?", (key,)).fetchone()
             self._note(os.fsdecode(key), *found)
 
-    def arrivals(self, skip: Callable[[str, InputError], None], settled: float = 0) -> Iterator[tuple[str, Path]]:
+    def arrivals(self, settled: float = 0) -> Iterator[tuple[str, Path]]:
         """The files that are new or changed, and have been left alone for `settled` seconds.
 
         They are sorted by what they hold. Sorted by path they could be sorted by grade, which is a label.
@@ -68,7 +73,7 @@ class Inbox:
             try:
                 require_one_white(dict([max(self.whites.items()), (white, name)]) if white else {})
             except InputError as error:
-                skip(name, InputError(f"{self.target / name}: {error}"))
+                self.skip(name, InputError(f"{self.target / name}: {error}"))
             else:
                 yield name, Path(os.fsdecode(path))
 

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,14 @@ from da_core.data import Array
 from da_core.errors import reading
 from da_core.models.user_models import OnnxModel, imported, require_onnx
 from da_core.storage.cache import file_digest
+from da_core.storage.model_folder import StoredModel
 
-from gues.black_box import BlackBox
-from gues.calling import Calling
-from gues.server import server_grader
-from gues.source import SourceModel
+from gues.io import trained
+from gues.io.black_box import Ask, BlackBox
+from gues.io.calling import Calling
+from gues.io.server import server_grader
 
-type Grader = Callable[[Array], Any] | str | Path
+type Grader = Ask | str | Path
 
 
 def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
@@ -35,7 +35,7 @@ def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
         return BlackBox(name, lambda images: ask(scaled(images)), calling, {"kind": "server", "name": name})
     if Path(text).is_dir():
         calling.require_plain(text)
-        return SourceModel.load(Path(text)).black_box(text, device)
+        return trained.restore(StoredModel.load(text, "gues"), device)
     if text.lower().endswith(".onnx"):
         return _onnx(Path(text), calling)
     if ":" in text:
@@ -43,19 +43,14 @@ def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
     raise InputError(f"{text} is not a model folder, an .onnx file, module:function or a URL. Check it.")
 
 
-def _function(function: Callable[[Array], Any], name: str, calling: Calling, device: str) -> BlackBox:
+def _function(function: Ask, name: str, calling: Calling, device: str) -> BlackBox:
     record = {"kind": "function", "name": name}
     if not ("torch" in sys.modules and isinstance(function, sys.modules["torch"].nn.Module)):
         return BlackBox(name, function, calling, record)
-    import copy
+    from gues.io.networks import Scaled
 
-    from da_core.models.devices import pick_device
-
-    from gues.networks import Scaled, logits
-
-    # A copy, since the user's module must keep its mode and its device.
-    network = Scaled(copy.deepcopy(function), calling, name).to(pick_device(device))
-    return BlackBox(name, partial(logits, network), calling, record, lambda: network)
+    network = Scaled(function, calling, name, device)
+    return BlackBox(name, network.logits, calling, record, lambda: network)
 
 
 def _scaling(calling: Calling, name: str, floats: bool) -> Callable[[Array], Array]:

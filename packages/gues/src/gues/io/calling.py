@@ -6,6 +6,7 @@ from typing import Literal
 
 from cyclopts import Parameter
 from da_core import InputError
+from da_core.data.tables import class_name
 
 Answers = Literal["auto", "probabilities", "logits", "grades"]
 Pixels = Literal["imagenet", "unit", "raw"]
@@ -38,6 +39,10 @@ class Calling:
     timeout: float = 60
 
     def __post_init__(self) -> None:
+        names = tuple(map(class_name, self.classes.split(",") if isinstance(self.classes, str) else self.classes))
+        if len(set(names)) != len(names) or len(names) == 1 or "" in names:
+            raise InputError(f"--classes must name two or more different classes, not {','.join(names)}.")
+        object.__setattr__(self, "classes", names)
         if self.size is not None and not 16 <= self.size <= 4096:
             raise InputError(f"--size must lie between 16 and 4096, not {self.size}.")
         if not self.timeout > 0:

@@ -1,0 +1,1 @@
+"""The graders that users bring, and the files of a stream."""

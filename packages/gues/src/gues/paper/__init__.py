@@ -1,0 +1,1 @@
+"""GUES as published (Su et al., 2025). Start at `algorithm`."""
