@@ -53,6 +53,5 @@ def test_rows_shared_among_cores_give_the_same_map(monkeypatch):
     far = np.float32(TARGET + 1000)
     whole = FomoShift("monge").fit_transform(far, reference=REFERENCE)
     monkeypatch.setattr("da_core.data.chunks.CHUNK_VALUES", 70)
-    monkeypatch.setattr("fomo_shift.default.moment_matching.GUESS_ROWS", 5)
     with threadpool_limits(3):
         np.testing.assert_allclose(FomoShift("monge").fit_transform(far, reference=REFERENCE), whole, atol=1e-3)

@@ -3,14 +3,16 @@ import json
 import sys
 from types import SimpleNamespace
 
+import fomo_shift
 import h5py
 import numpy as np
 import onnx
 import pandas as pd
 import pytest
 import torch
-from fomo_shift.commands import main
-from fomo_shift.io.embeddings import _rewrite
+from fomo_shift.commands import workflow
+from fomo_shift.io.embeddings import write
+from fomo_shift.maps import IDENTITY
 from fomo_shift.synthetic import FINDINGS, SECOND_SITE, Acquisition, tile, write_tiles
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
@@ -25,7 +27,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(line, status=0):
-        assert main(line.split()) == status, capsys.readouterr().err
+        assert workflow.main(line.split()) == status, capsys.readouterr().err
         printed = capsys.readouterr()
         return printed.err if status else printed.out
 
@@ -243,7 +245,7 @@ def test_transformed_slides_keep_fractions_and_what_lay_beside_them(tmp_path):
         store.create_dataset("features", data=np.int8([[1, 2, 3]])).attrs["level"] = 2
     torch.save((torch.zeros(1, 3), torch.tensor([5])), tmp_path / "a.pt")
     for suffix in ("h5", "pt"):
-        _rewrite(tmp_path / f"a.{suffix}", tmp_path / f"b.{suffix}", tiles)
+        write(tmp_path / f"b.{suffix}", IDENTITY, tiles, origin=tmp_path / f"a.{suffix}")
     with h5py.File(tmp_path / "b.h5") as store:
         assert (store["features"][()] == tiles).all()
         assert store["features"].attrs["level"] == 2
@@ -270,3 +272,31 @@ def test_a_slide_in_two_formats_counts_once(command, tmp_path):
     assert labels_in(tmp_path / "p.csv") == {f"h5_files/{name}.h5": label for name, label in wanted.items()}
     command("predict m clam/pt_files/s1.pt --out one.csv")
     assert labels_in(tmp_path / "one.csv") == {"s1.pt": "b"}
+
+
+def test_tensors_in_memory_give_what_files_give(command, data):
+    command("adapt --source source.npz --target target.npz --out m")
+    command("transform m target.npz --out moved.npy")
+    report = fomo_shift.adapt((torch.tensor(data[0]), NAMES[data[1]]), target := torch.tensor(data[2]))
+    assert report.chosen == "a translation for each class"
+    np.testing.assert_allclose(fomo_shift.transform(report.predictor, target), np.load("moved.npy"), atol=1e-5)
+    fomo_shift.save(report.predictor, "saved")
+    assert command("evaluate saved target.npz") == command("evaluate m target.npz")
+
+
+def test_a_trained_model_saves_training_again_if_it_fits(command, data, tmp_path):
+    adapt = "adapt --source source.npz --target target.npz"
+    command("train --source source.npz --out plain")
+    command(f"{adapt} --out m1")
+    command(f"{adapt} --out m2 --model plain")
+    assert (tmp_path / "m1/weights.safetensors").read_bytes() == (tmp_path / "m2/weights.safetensors").read_bytes()
+    assert "adapted already" in command(f"{adapt} --out m3 --model m1", 2)
+    (tmp_path / "c.toml").write_text("head.c = 5")
+    assert "head" in command(f"{adapt} --out m3 --model plain --config c.toml", 2)
+    np.savez("source.npz", x=data[0], y=data[1])
+    assert "classes" in command(f"{adapt} --out m3 --model plain", 2)
+
+
+def test_train_needs_labels(command, data):
+    np.save("bare.npy", data[0])
+    assert "no labels" in command("train --source bare.npy --out m", 2)

@@ -49,7 +49,8 @@ def test_matching_moments_is_fooled_by_the_same_change_and_says_so(make_world):
     target, truth = (world := make_world()).draw(300, SKEWED)
     adapter, head = fitted(world, target, recipe="coral")
     assert head.score(adapter.transform(target), truth) < head.score(target, truth) - 0.1
-    assert "would have left the model alone" in adapter.reason_
+    assert "does not fall back" in adapter.reason_
+    assert "change of class mix" in adapter.reason_
 
 
 @pytest.mark.parametrize("mix", [None, SKEWED])

@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from da_bench.speed.plain import noisy_unida as plain
 from hypothesis import given
 from hypothesis import strategies as st
 from noisy_unida.paper import losses
@@ -14,6 +13,7 @@ from noisy_unida.paper.networks import CosineHeads, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
 from scipy.special import softmax
 from scipy.stats import entropy
+from speed.plain import noisy_unida as plain
 
 
 @given(seed=st.integers(0, 999), classes=st.integers(2, 20), sharpness=st.sampled_from([0.3, 1, 4]))

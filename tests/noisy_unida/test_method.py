@@ -11,7 +11,7 @@ from da_core.data import Unlabelled, with_classes
 from da_core.evaluation.classification import Predictions
 from fomo_shift.synthetic import SECOND_SITE, Acquisition, write_tiles
 from noisy_unida import InputError, Options
-from noisy_unida.commands import main
+from noisy_unida.commands import workflow
 from noisy_unida.default.label_noise import clean
 from noisy_unida.metrics import open_set_scores
 from noisy_unida.protocol import SPLITS, corrupt
@@ -90,7 +90,7 @@ def test_the_default_needs_no_threshold_for_any_overlap(tmp_path, source_classes
 
 def test_the_files_for_the_data_owner_and_single_predictions(tmp_path):
     source, target, model = task(tmp_path, 8, [0, 1, 2, 3, 8, 9])
-    assert main(["adapt", "--source", str(source), "--target", str(target), "--out", str(model)]) == 0
+    assert workflow.main(["adapt", "--source", str(source), "--target", str(target), "--out", str(model)]) == 0
     truth = np.repeat(range(8), 60)
     wrong = {str(row): str(truth[row]) for row in np.flatnonzero(corrupt(truth, 8, "S20", 0) != truth)}
     assert {row["id"]: row["likely_label"] for row in table(model / "suspects.csv")} == wrong
@@ -222,3 +222,29 @@ def test_a_model_moves_with_its_local_encoder(tmp_path, tiny_encoder):
     noisy_unida.predict(tmp_path / "project/model", source, tmp_path / "before.csv")
     noisy_unida.predict((tmp_path / "project").rename(tmp_path / "moved") / "model", source, tmp_path / "after.csv")
     assert table(tmp_path / "after.csv") == table(tmp_path / "before.csv")
+
+
+def test_arrays_give_what_files_give(tmp_path):
+    source, target, model = task(tmp_path, 8, [0, 1, 2, 8])
+    noisy_unida.adapt(source, target, model)
+    with np.load(source) as home, np.load(target) as away:
+        found = noisy_unida.predict(noisy_unida.adapt((home["x"], home["y"]), away["x"]).predictor, away["x"])
+    np.testing.assert_allclose(found.scores, noisy_unida.predict(model, target).scores, atol=1e-6)
+    assert set(found.labels) == {"0", "1", "2", "unknown"}
+
+
+def test_a_trained_model_is_taken_only_if_it_fits(tmp_path):
+    source, target, model = task(tmp_path, 8, [0, 1, 2, 8])
+    noisy_unida.train(source, plain := tmp_path / "plain")
+    assert noisy_unida.adapt(source, target, model, model=plain).verdict == "adapted"
+    assert table(model / "suspects.csv") == table(plain / "suspects.csv") != []
+    for start, options in ((model, Options()), (plain, Options(recipe="paper"))):
+        with pytest.raises(InputError, match="--model"):
+            noisy_unida.adapt(source, target, model=start, options=options)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_target_of_a_row_or_two_is_left_alone(rows):
+    report = noisy_unida.adapt(blobs(range(3), 30, 1), blobs([0], rows, 2)[0])
+    assert report.verdict == "unchanged"
+    assert f"there are {rows}" in report.reason

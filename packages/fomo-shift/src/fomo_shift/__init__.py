@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING
 
 from da_core import InputError, Options
 
-from fomo_shift.commands import adapt, evaluate, predict, train, transform
+from fomo_shift.commands import workflow
 
 if TYPE_CHECKING:
     from fomo_shift.transformer import FomoShift
 
-__all__ = ["FomoShift", "InputError", "Options", "adapt", "evaluate", "predict", "train", "transform"]
+__all__ = ["FomoShift", "InputError", "Options", "adapt", "evaluate", "load", "predict", "save", "train", "transform"]
+
+train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+transform, load, save = workflow.transform, workflow.load, workflow.save
 
 
 def __getattr__(name: str) -> object:

@@ -1,62 +1,61 @@
-"""Fitting any recipe's adapter: measure_shift the evidence, find the correction, and give the verdict."""
+"""Fitting any recipe's corrections to two domains' embeddings, for the command and the transformer alike."""
 
 from dataclasses import dataclass
 
-from da_core import Options
+from da_core import Candidate, Options, Verdict
 from da_core.data import Array
-from da_core.report import Curves, Verdict
+from da_core.data.samples import require_like_lengths
+from da_core.report import Curves
+from da_core.verdict import decide
 
-from fomo_shift.default.algorithm import Choice, choose
-from fomo_shift.default.label_shift import Evidence, measure_shift
+from fomo_shift.default.algorithm import translations
+from fomo_shift.default.label_shift import measure_shift
 from fomo_shift.default.moment_matching import match_moments
-from fomo_shift.default.partition import Partition, Probabilities
-from fomo_shift.maps import Identity, Map, kind_of
-from fomo_shift.recipes import Default, Mmd, Moments
+from fomo_shift.default.partition import Groups, Partition, Probabilities, partition_domains
+from fomo_shift.io.slides import Slides, pooled
+from fomo_shift.maps import IDENTITY, Map, kind_of
+from fomo_shift.recipes import Adapter, Default, Moments
 
 
 @dataclass(frozen=True)
 class Fitted:
+    """`correction` is the one among the candidates that the verdict chose."""
+
+    candidates: list[Candidate[Map]]
     correction: Map
-    reason: str
-    figures: dict[str, float | str]
+    verdict: Verdict
+    evidence: dict[str, float | str]
     partition: Partition
     curves: Curves
 
-    @property
-    def verdict(self) -> Verdict:
-        return "unchanged" if isinstance(self.correction, Identity) else "adapted"
-
 
 def fit_adapter(
-    target: Array,
-    reference: Array,
-    partition: Partition,
+    target: Array | Slides,
+    reference: Array | Slides,
     head: Probabilities | None,
-    settings: Default | Moments | Mmd,
+    settings: Adapter,
     options: Options,
+    origin: object = "target",
+    groups: tuple[Groups, Groups] = (None, None),
 ) -> Fitted:
-    """The evidence comes from the `partition`, and so does the default recipe's correction."""
-    evidence, curves = measure_shift(partition), Curves()
+    """Tiles of one slide are not independent, and have no class of their own: the evidence comes from slide means."""
+    if not (slides := isinstance(target, Slides)):
+        require_like_lengths(pooled(target), pooled(reference), origin)
+    partition = partition_domains(pooled(target), pooled(reference), head, options.seed, groups)
+    shift, curves, rehearsal = measure_shift(partition), Curves(), dict[str, float]()
     if isinstance(settings, Default):
-        choice = choose(partition, evidence, head, settings)
-    elif isinstance(settings, Moments):
-        choice = _untested(match_moments(target, reference, settings), evidence)
+        candidates, rehearsal = translations(partition, shift, None if slides else head, settings)
     else:
-        from fomo_shift.paper.algorithm import match_by_mmd
+        y, x = (rows.sample(options.seed) if isinstance(rows, Slides) else rows for rows in (target, reference))
+        if isinstance(settings, Moments):
+            name, correction = "moment matching", match_moments(y, x, settings)
+        else:
+            from fomo_shift.paper.algorithm import match_by_mmd
 
-        correction, curves = match_by_mmd(target, reference, settings, options)
-        choice = _untested(correction, evidence)
-    figures: dict[str, float | str] = {
-        "correction": kind_of(choice.correction),
-        "shift": evidence.shift,
-        "unexplained_shift": evidence.unexplained,
-        "p_value": evidence.p_value,
-        **choice.rehearsal,
-    }
-    return Fitted(choice.correction, choice.reason, figures, partition, curves)
-
-
-def _untested(correction: Map, evidence: Evidence) -> Choice:
-    doubt = evidence.doubt(Default().least_shift)
-    opinion = f"The default recipe would have left the model alone. {doubt}" if doubt else evidence.finding
-    return Choice(correction, f"This recipe always applies its map. {opinion}")
+            name, (correction, curves) = "MMD matching", match_by_mmd(y, x, settings, options)
+        change = f"The target is moved by {name}, whatever the kind of shift."
+        candidates = [Candidate(name, correction, change, shift.checks(Default().least_shift))]
+    correction, verdict = decide(IDENTITY, candidates, isinstance(settings, Default))
+    sizes = {"shift": shift.size, "unexplained_shift": shift.unexplained, "p_value": shift.p_value}
+    evidence: dict[str, float | str] = {"correction": kind_of(correction), **sizes, **rehearsal}
+    return Fitted(candidates, correction, verdict, evidence, partition, curves)

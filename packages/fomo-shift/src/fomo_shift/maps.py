@@ -79,6 +79,7 @@ def directions(z: Array) -> Array:
 
 
 Map = Identity | Translation | Affine | Residual | ClassShift
+IDENTITY: Map = Identity()
 # These names are stored in model folders.
 KINDS: Mapping[str, type[Map]] = {
     "identity": Identity,

@@ -1,25 +1,21 @@
 """The scikit-learn transformer."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from da_core import InputError, Options
 from da_core.data import Array
+from da_core.data.arrays import as_array
 from da_core.data.embeddings import checked
-from da_core.data.samples import in_column_order, require_like_lengths, require_width
+from da_core.data.samples import in_column_order, require_width
 from da_core.settings import resolve
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fomo_shift.adaptation import fit_adapter
-from fomo_shift.default.partition import partition_domains
 from fomo_shift.maps import apply
 from fomo_shift.recipes import RECIPES
-
-
-class Classifier(Protocol):
-    def predict_proba(self, X: Array, /) -> Array: ...
 
 
 class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -48,7 +44,7 @@ class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.seed = seed
         self.device = device
 
-    def fit(self, X: ArrayLike, y: None = None, *, reference: ArrayLike, head: Classifier | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, *, reference: ArrayLike, head: Any = None) -> Self:
         """Learn from the target `X` and the `reference` that the head knows, both rows × columns. `y` is never read.
 
         `head` is only asked for probabilities. Without one, the default recipe can offer no more than a translation.
@@ -56,19 +52,14 @@ class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if head is not None and not hasattr(head, "predict_proba"):
             raise InputError(f"The head, a {type(head).__name__}, has no predict_proba. Give it one, or leave it out.")
         self.columns_ = list(getattr(reference, "columns", ()))
-        reference = checked(reference, "reference")
+        reference = checked(as_array(reference), "reference")
         self.n_features_in_ = reference.shape[1]
-        require_like_lengths(target := self._rows(X, "target"), reference, "target")
         changes = {"adapter": self.settings or {}}
         options = Options(recipe=self.recipe, settings=changes, seed=self.seed, device=self.device)
-        probabilities = None if head is None else head.predict_proba
-        settings, partition = (
-            resolve(RECIPES, options).adapter,
-            partition_domains(target, reference, probabilities, self.seed),
-        )
-        fitted = fit_adapter(target, reference, partition, probabilities, settings, options)
-        self.map_, self.verdict_, self.reason_ = fitted.correction, fitted.verdict, fitted.reason
-        self.evidence_ = fitted.figures
+        probabilities, settings = None if head is None else head.predict_proba, resolve(RECIPES, options).adapter
+        fitted = fit_adapter(self._rows(X, "target"), reference, probabilities, settings, options)
+        self.map_, self.evidence_ = fitted.correction, fitted.evidence
+        self.verdict_, self.reason_ = fitted.verdict.verdict, fitted.verdict.reason
         return self
 
     def transform(self, X: ArrayLike, out: Array | None = None) -> Array:
@@ -80,5 +71,5 @@ class FomoShift(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return apply(self.map_, self._rows(X, "X"), out)
 
     def _rows(self, X: ArrayLike, name: str) -> Array:
-        rows = require_width(checked(X, name), self.n_features_in_, name)
+        rows = require_width(checked(as_array(X), name), self.n_features_in_, name)
         return in_column_order(rows, list(getattr(X, "columns", ())), self.columns_, name)

@@ -1,4 +1,4 @@
-"""The report of an adaptation: the labels' noise, the source classes in the target, and the unknown samples."""
+"""What the report shows: the label noise, the source classes in the target, and the unknown samples."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,67 +7,59 @@ import numpy as np
 from da_core.data import Array, Labelled, Unlabelled
 from da_core.data.images import square_image
 from da_core.data.samples import Samples
+from da_core.models.linalg import unit
 from da_core.plots import ADAPTED, SOURCE, TARGET, literal, panels
-from da_core.report import Report, Section
+from da_core.report import Findings, Section
 from matplotlib.figure import Figure
 
-from noisy_unida.io.tables import suspect_rows
-from noisy_unida.training import Fitted, Outlook
+from noisy_unida.default.clustering import similar_groups
+from noisy_unida.default.label_noise import UNJUDGED, Cleaned
+from noisy_unida.default.open_set import Match
+from noisy_unida.io.tables import SUSPECT_COLUMNS, suspect_rows, unknown_table
+from noisy_unida.model import Judgement, Model
 
 COLUMNS, SHOWN_SUSPECTS, SHOWN_GROUPS, NAMED_CLASSES = 8, 16, 8, 40
-UNJUDGED = "The source's classes overlap too much to judge its labels, so they are taken as given."
 
 
-def build_report(
-    source: Labelled[Samples, Array], target: Unlabelled[Samples], fitted: Fitted, outlook: Outlook, groups: list[Array]
-) -> Report:
-    match, cleaned, share = outlook.match, fitted.cleaned, float(outlook.target.unknown.mean())
-    absent = [name for name, present in zip(source.classes, match.present, strict=True) if not present]
-    kept = bool(match.doubt and fitted.model.prototypes)
-    noise = f"About {cleaned.noise_rate:.0%} of the source's labels look wrong." if cleaned.judged else UNJUDGED
-    seen = f"{int(match.present.sum())} of its {len(source.classes)} classes were found in the target."
-    if match.doubt:
-        seen = f"{match.doubt} {'The source-only model is kept.' if kept else 'This recipe never falls back.'}"
-    reason = f"{noise} {seen} The model calls {share:.0%} of the target unknown."
-    evidence = {
-        "noise_rate": cleaned.noise_rate if cleaned.judged else None,
-        "suspect_labels": len(cleaned.suspects),
-        "unknown_share": share,
-        "unknown_groups": len(groups),
-        "absent_classes": absent,
-        "class_likeness": dict(zip(source.classes, match.likeness.round(3).tolist(), strict=True)),
-    }
-    sections = [
-        _densities(fitted, outlook),
-        _unknown(target, groups),
-        Section(
-            "Source classes in the target",
-            "The cosine between each class's source prototype and the target samples closest to it. A class that "
-            "looks very different at the new site scores low too. "
-            + (f"These seem absent: {', '.join(absent)}." if absent else "All seem present."),
-            _likeness_figure(source.classes, outlook),
-        ),
-        _suspects(source, fitted),
-        Section(
-            "How labels get confused",
-            "The estimated share of each true class that carries each label, as in the table `transition`.",
-            _transition_figure(source.classes, cleaned.transition),
-        ),
-    ]
-    return Report("unchanged" if kept else "adapted", reason, evidence, sections, fitted.curves)
+def add_unknown(findings: Findings, target: Unlabelled[Samples], judged: Judgement, kind: str) -> None:
+    rows, share = np.flatnonzero(judged.unknown), float(judged.unknown.mean())
+    groups = [rows[own] for own in similar_groups(unit(judged.features[rows]))]
+    findings.tables |= unknown_table(target.ids, groups, kind)
+    findings.evidence |= {"unknown_share": share, "unknown_groups": len(groups)}
+    findings.cautions.append(f"The model calls {share:.0%} of the target unknown.")
+    findings.sections.append(_unknown(target, groups))
 
 
-def _densities(fitted: Fitted, outlook: Outlook) -> Section:
-    model, strangeness = fitted.model, outlook.target.strangeness
+def add_classes(findings: Findings, classes: Sequence[str], match: Match) -> None:
+    absent = [name for name, present in zip(classes, match.present, strict=True) if not present]
+    likeness = dict(zip(classes, match.likeness.round(3).tolist(), strict=True))
+    findings.evidence |= {"absent_classes": absent, "class_likeness": likeness}
+    text = (
+        "The cosine between each class's source prototype and the target samples closest to it. A class that looks "
+        f"very different at the new site scores low too. These seem absent: {', '.join(absent) or 'none'}."
+    )
+    findings.sections.append(Section("Source classes in the target", text, _likeness_figure(classes, match)))
+
+
+def add_label_noise(findings: Findings, source: Labelled[Samples, Array], cleaned: Cleaned) -> None:
+    rate = cleaned.noise_rate if cleaned.judged else None
+    findings.evidence |= {"noise_rate": rate, "suspect_labels": len(cleaned.suspects)}
+    findings.cautions.append(UNJUDGED if rate is None else f"About {rate:.0%} of the source's labels look wrong.")
+    text = "The estimated share of each true class that carries each label. Off the diagonal lies label noise."
+    figure = _transition_figure(source.classes, cleaned.transition)
+    findings.sections += [_suspects(source, cleaned), Section("How labels get confused", text, figure)]
+
+
+def densities(model: Model, target: Judgement, source_features: Array, cleaned: Cleaned) -> Section:
     figure, (panel,) = panels(1, 1, 8.8, 2.8)
-    if model.learner and outlook.source:
+    if model.learner and not model.prototypes:
         cut, label, side = model.learner.threshold, "cross divergence of the two heads", "above"
-        home, suspect = outlook.source.strangeness + cut, fitted.cleaned.doubt > 0.5
+        home, suspect = model.judge(source_features).strangeness + cut, cleaned.doubt > 0.5
         series = [("source, trusted", home[~suspect], SOURCE), ("source, suspect", home[suspect], ADAPTED)]
-        series.append(("target", strangeness + cut, TARGET))
+        series.append(("target", target.strangeness + cut, TARGET))
     else:
-        best, label, side = outlook.target.scores.max(1), "cosine to the closest prototype", "below"
-        cut, series = float(best[0] + strangeness[0]), [("target", best, TARGET)]
+        best, label, side = target.scores.max(1), "cosine to the closest prototype", "below"
+        cut, series = float(best[0] + target.strangeness[0]), [("target", best, TARGET)]
     edges = np.histogram_bin_edges(np.concatenate([values for _, values, _ in series] + [[cut]]), 50).tolist()
     for name, values, colour in series:
         if len(values):
@@ -75,9 +67,8 @@ def _densities(fitted: Fitted, outlook: Outlook) -> Section:
     panel.axvline(cut, color="black", linestyle="--", linewidth=1, label="threshold")
     panel.set(xlabel=label, ylabel="density")
     figure.legend(frameon=False, ncols=4, loc="outside upper center")
-    return Section(
-        "Known or unknown", f"Samples {side} the threshold are unknown. Two clear humps are a good sign.", figure
-    )
+    text = f"Samples {side} the threshold are unknown. Two clear humps are a good sign."
+    return Section("Known or unknown", text, figure)
 
 
 def _unknown(target: Unlabelled[Samples], groups: list[Array]) -> Section:
@@ -95,23 +86,17 @@ def _unknown(target: Unlabelled[Samples], groups: list[Array]) -> Section:
     return Section(title, text, table=table)
 
 
-def _suspects(source: Labelled[Samples, Array], fitted: Fitted) -> Section:
-    title, table = "Suspect labels", suspect_rows(source, fitted.cleaned)
-    if not table:
-        return Section(title, "There are none." if fitted.cleaned.judged else UNJUDGED)
-    text = f"The most doubtful of the {len(table)} in the table `suspects`, with the given label and the likely one."
+def _suspects(source: Labelled[Samples, Array], cleaned: Cleaned) -> Section:
+    title, shown = "Suspect labels", suspect_rows(source, cleaned)[:SHOWN_SUSPECTS]
+    if not shown:
+        return Section(title, "There are none." if cleaned.judged else UNJUDGED)
+    text = "The most doubtful, with the given label and the likely one. The table `suspects` ranks them all."
     if not isinstance(files := source.inputs.items, list):
-        return Section(title, text, table=table[:SHOWN_SUSPECTS])
-    starts = range(0, min(len(table), SHOWN_SUSPECTS), COLUMNS)
-    images = [[files[row] for row in fitted.cleaned.suspects[start : start + COLUMNS]] for start in starts]
-    captions = [
-        [
-            f"{literal(str(row['label']))}\n→ {literal(str(row['likely_label']))}"
-            for row in table[start : start + COLUMNS]
-        ]
-        for start in starts
-    ]
-    return Section(title, text, _gallery(images, captions))
+        return Section(title, text, table=[dict(zip(SUSPECT_COLUMNS, row, strict=True)) for row in shown])
+    images = [files[row] for row in cleaned.suspects[:SHOWN_SUSPECTS]]
+    captions = [f"{literal(label)}\n→ {literal(likely)}" for _, label, likely, _ in shown]
+    starts = range(0, len(shown), COLUMNS)
+    return Section(title, text, _gallery([images[at:] for at in starts], [captions[at:] for at in starts]))
 
 
 def _gallery(images: Sequence[Sequence[Path]], captions: Sequence[Sequence[str]]) -> Figure:
@@ -126,17 +111,13 @@ def _gallery(images: Sequence[Sequence[Path]], captions: Sequence[Sequence[str]]
     return figure
 
 
-def _likeness_figure(classes: Sequence[str], outlook: Outlook) -> Figure:
-    order = np.argsort(-outlook.match.likeness, kind="stable")
+def _likeness_figure(classes: Sequence[str], match: Match) -> Figure:
+    order = np.argsort(-match.likeness, kind="stable")
+    present = match.present[order]
     figure, (panel,) = panels(1, 1, 8.8, 3.2)
-    for label, chosen, colour in (
-        ("present", outlook.match.present, ADAPTED),
-        ("absent", ~outlook.match.present, SOURCE),
-    ):
+    for label, chosen, colour in (("present", present, ADAPTED), ("absent", ~present, SOURCE)):
         if chosen.any():
-            panel.bar(
-                np.flatnonzero(chosen[order]), outlook.match.likeness[order][chosen[order]], color=colour, label=label
-            )
+            panel.bar(np.flatnonzero(chosen), match.likeness[order][chosen], color=colour, label=label)
     if len(classes) <= NAMED_CLASSES:
         panel.set_xticks(range(len(order)), [literal(classes[index]) for index in order], rotation=45, ha="right")
     panel.set(ylabel="cosine", ylim=(0, 1))

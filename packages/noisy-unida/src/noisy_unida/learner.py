@@ -8,7 +8,6 @@ import torch
 from da_core import Options
 from da_core.console import progress
 from da_core.data import Array
-from da_core.data.images import require_readable
 from da_core.data.samples import Samples
 from da_core.models.devices import pick_device
 from da_core.models.encoder import Encoder
@@ -84,8 +83,6 @@ def learn(
     trainer = Trainer.start(options, source, labels, target, noise_rate, settings, encoder)
     features: PixelFeatures | RowFeatures
     if encoder:
-        if isinstance(target, list):  # the source was decoded when its labels were cleaned
-            require_readable(target)
         features = PixelFeatures(encoder, pretrained=True)
     else:
         centre, basis = projection(np.asarray(source), None if target is None else np.asarray(target))

@@ -1,11 +1,24 @@
 """Open-set scores, for a target that may hold classes which the model never learned."""
 
+from dataclasses import replace
+
 import numpy as np
 from da_core import Scores
 from da_core.data import Array, Labelled
 from da_core.evaluation.classification import Predictions, recalls, true_names
+from da_core.evaluation.task import Classification
 
-UNKNOWN = "unknown"
+UNKNOWN, SOURCE_UNKNOWN = "unknown", "unknown (source)"
+
+
+class OpenSet(Classification):
+    def score(self, answers: Predictions, truth: Labelled[object, Array]) -> Scores:
+        return open_set_scores(answers, renamed(truth) if SOURCE_UNKNOWN in answers.classes else truth)
+
+
+def renamed[X](data: Labelled[X, Array]) -> Labelled[X, Array]:
+    """A source class that is itself called "unknown" must stay apart from new things."""
+    return replace(data, classes=tuple(SOURCE_UNKNOWN if name == UNKNOWN else name for name in data.classes))
 
 
 def open_set_scores(predictions: Predictions, truth: Labelled[object, Array]) -> Scores:

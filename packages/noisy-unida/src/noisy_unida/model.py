@@ -1,16 +1,15 @@
-"""An encoder, perhaps a two-headed network, perhaps prototypes, and their model folder."""
+"""The predictor: an encoder, perhaps a two-headed network, perhaps prototypes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from da_core import AnyPath
+from da_core import Predictor
 from da_core.data import Array, Unlabelled
 from da_core.data.samples import Samples, embedded, images_of, require_width
 from da_core.evaluation.classification import Predictions
 from da_core.models.encoder import Encoder
-from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
+from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
 from noisy_unida.default.prototypes import Prototypes
 from noisy_unida.metrics import UNKNOWN
@@ -18,8 +17,6 @@ from noisy_unida.recipes import Recipe
 
 if TYPE_CHECKING:
     from noisy_unida.learner import Learner
-
-METHOD = "noisy-unida"
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(Predictor):
     """`encoder` is None when the source was embeddings. Without `prototypes`, the learner's heads decide.
 
     `has_lone_sample` says that a class had just one, which its prototype gives away as the anchors do the target's.
@@ -55,6 +52,10 @@ class Model:
     def finetunes(self) -> bool:
         return bool(self.encoder and self.recipe.divergence and self.recipe.divergence.finetune)
 
+    @property
+    def met_target(self) -> bool:
+        return bool((self.learner and self.learner.adapted) or (self.prototypes and len(self.prototypes.anchors)))
+
     def inputs(self, data: Unlabelled[Samples], device: str) -> Samples:
         """Image files for a network that is fine-tuned; otherwise embeddings."""
         if self.finetunes:
@@ -71,16 +72,13 @@ class Model:
         assert self.learner  # a recipe has one or the other
         return Judgement(features, *self.learner.judge(features))
 
-    def predictions(self, ids: Sequence[str], judgement: Judgement) -> Predictions:
-        labels = np.where(judgement.unknown, UNKNOWN, np.array(self.classes)[judgement.scores.argmax(1)])
-        return Predictions(
-            ids, labels, (*self.classes, UNKNOWN), np.column_stack([judgement.scores, judgement.strangeness])
-        )
+    def predict(self, data: Unlabelled[Samples], device: str = "auto") -> Predictions:
+        judged = self.judge(self.features(self.inputs(data, device), device))
+        labels = np.where(judged.unknown, UNKNOWN, np.array(self.classes)[judged.scores.argmax(1)])
+        scores = np.column_stack([judged.scores, judged.strangeness])
+        return Predictions(data.ids, labels, (*self.classes, UNKNOWN), scores)
 
-    def predict(self, data: Unlabelled[Samples], device: str) -> Predictions:
-        return self.predictions(data.ids, self.judge(self.features(self.inputs(data, device), device)))
-
-    def stored(self) -> StoredModel:
+    def state(self) -> State:
         details = {
             "classes": self.classes,
             "encoder": self.encoder and self.encoder.model_dump(),
@@ -91,32 +89,19 @@ class Model:
             "settings": self.recipe.model_dump(exclude={"encoder"}),
         }
         weights = prefixed("network", self.learner.network.state_dict()) if self.learner else {}
-        return StoredModel(
-            METHOD, details, weights | prefixed("prototypes", vars(self.prototypes) if self.prototypes else {})
-        )
+        return details, weights | prefixed("prototypes", vars(self.prototypes) if self.prototypes else {})
 
     @classmethod
-    def load(cls, folder: AnyPath) -> "Model":
-        stored = StoredModel.load(folder, METHOD)
-        with unpacking(folder):
-            details, learner = stored.details, None
-            recipe = Recipe.model_validate(details["settings"])
-            encoder = details["encoder"] and Encoder.stored(details["encoder"], folder)
-            if settings := recipe.divergence:
-                from noisy_unida.learner import Learner
+    def restore(cls, stored: StoredModel) -> Self:
+        details, learner = stored.details, None
+        recipe = Recipe.model_validate(details["settings"])
+        encoder = details["encoder"] and Encoder.stored(details["encoder"], stored.folder)
+        if settings := recipe.divergence:
+            from noisy_unida.learner import Learner
 
-                arrays = under("network", stored.weights)
-                learner = Learner.restore(
-                    arrays, settings, encoder if settings.finetune else None, details["heads_met_target"]
-                )
-            prototypes = Prototypes(**under("prototypes", stored.weights)) if recipe.matching else None
-            return cls(
-                recipe,
-                tuple(details["classes"]),
-                encoder,
-                details["width"],
-                tuple(details["columns"]),
-                details.get("holds_samples", True),
-                learner,
-                prototypes,
-            )
+            tuned = encoder if settings.finetune else None
+            learner = Learner.restore(under("network", stored.weights), settings, tuned, details["heads_met_target"])
+        prototypes = Prototypes(**under("prototypes", stored.weights)) if recipe.matching else None
+        classes, columns = tuple(details["classes"]), tuple(details["columns"])
+        lone = details.get("holds_samples", True)
+        return cls(recipe, classes, encoder, details["width"], columns, lone, learner, prototypes)

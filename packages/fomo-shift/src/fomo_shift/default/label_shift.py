@@ -6,6 +6,7 @@ Label shift moves the target's mean only among the reference's cell means. A new
 from dataclasses import dataclass
 
 import numpy as np
+from da_core import Check
 from da_core.data import Array
 from da_core.models.linalg import class_means, one_hot
 from scipy.optimize import nnls
@@ -17,36 +18,33 @@ SIGNIFICANCE, LEAST_SAMPLES = 1e-3, 10
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Shift:
     """Sizes are root-mean-square over the coordinates, in within-cell standard deviations.
 
-    `shift` is the whole difference of means; `unexplained` is what neither a mix nor sampling noise accounts for, and
+    `size` is the whole difference of means; `unexplained` is what neither a mix nor sampling noise accounts for, and
     `p_value` the chance of as much from noise alone. `acquisition` is the estimated displacement, in the input's units.
     """
 
     samples: int
-    shift: float
+    size: float
     unexplained: float
     p_value: float
     acquisition: Array
 
-    @property
-    def finding(self) -> str:
-        size = f"The target lies {self.unexplained:.2f} standard deviations from any class mix of the reference"
-        return f"{size}." if self.unexplained < 1 else f"{size}: so far that much of the loss will probably remain."
-
-    def doubt(self, least_shift: float) -> str | None:
-        """Why the model is better left alone, if it is."""
-        if self.samples < LEAST_SAMPLES:
-            return f"It takes {LEAST_SAMPLES} samples of each domain to tell a shift, and one has {self.samples}."
-        if self.p_value > SIGNIFICANCE:
-            return f"A change of class mix and sampling noise can explain the difference (p = {self.p_value:.2g})."
-        if self.unexplained < least_shift:
-            return f"The shift that no class mix explains is small: {self.unexplained:.2f} standard deviations."
-        return None
+    def checks(self, least_shift: float) -> list[Check]:
+        few = f"It takes {LEAST_SAMPLES} samples of each domain to tell a shift, and one has {self.samples}."
+        chance = "Chance of so large a difference from a new class mix (label shift) and sampling noise alone"
+        explained = f"A change of class mix and sampling noise can explain the difference (p = {self.p_value:.2g})."
+        size = "The shift that no class mix explains, where 1 is the usual spread within a class"
+        small = f"The shift that no class mix explains is small: {self.unexplained:.2f} standard deviations."
+        return [
+            Check("samples", "Samples in the smaller domain", self.samples, at_least=LEAST_SAMPLES, objection=few),
+            Check("p_value", chance, self.p_value, at_most=SIGNIFICANCE, objection=explained),
+            Check("unexplained_shift", size, self.unexplained, at_least=least_shift, objection=small),
+        ]
 
 
-def measure_shift(partition: Partition) -> Evidence:
+def measure_shift(partition: Partition) -> Shift:
     cells, target = partition.whitened(partition.means).astype(float), partition.whitened(partition.target)
     reference, difference = partition.whitened(partition.reference), target.mean(0, dtype=float)
     member = one_hot(partition.reference_cells, len(cells))
@@ -73,9 +71,9 @@ def measure_shift(partition: Partition) -> Evidence:
     classes = 2 if partition.columns is None else len(cells)
     width = max(1 / (classes + 1), float(np.sum((seen - partition.mix) ** 2 / partition.mix)) / max(len(cells) - 1, 1))
     change = mix_change(cells, difference, partition.mix, width, excess / len(difference))
-    return Evidence(
+    return Shift(
         samples=min(len(target), len(within)),
-        shift=float(np.sqrt(difference @ difference / spread)),
+        size=float(np.sqrt(difference @ difference / spread)),
         unexplained=float(np.sqrt(excess / spread)),
         p_value=float(chdtrc(freedom, freedom * left / (noise @ partition.crowding))),
         acquisition=(partition.target.mean(0, dtype=float) - (partition.mix + change) @ partition.means).astype(

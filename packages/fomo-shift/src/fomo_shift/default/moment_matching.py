@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 from da_core.data import Array
-from da_core.data.chunks import chunks, in_shares
+from da_core.data.chunks import in_shares
 from da_core.models.linalg import power
 
 from fomo_shift.maps import Affine, Map, Translation
 from fomo_shift.recipes import Moments
-
-GUESS_ROWS = 1024
 
 
 def match_moments(target: Array, reference: Array, settings: Moments) -> Map:
@@ -34,32 +32,21 @@ def match_moments(target: Array, reference: Array, settings: Moments) -> Map:
 
 
 def mean(x: Array) -> Array:
-    total = sum(x[part].sum(0, dtype=np.float64) for part in chunks(x))
-    return np.asarray(total / len(x), dtype=np.promote_types(x.dtype, np.float32))
+    return np.asarray(x.mean(0, dtype=np.float64), np.promote_types(x.dtype, np.float32))
 
 
 def moments(x: Array, settings: Moments) -> tuple[Array, Array]:
-    """The mean and the covariance, in one pass.
+    """The mean, and the covariance shrunk towards a multiple of I: always a little, against rounding errors."""
+    (rows, width), centre = x.shape, mean(x)
 
-    The covariance is shrunk towards a multiple of I: always a little, as rounding can make a singular one indefinite.
-    """
-    rows, width = x.shape
-    guess = mean(x[:: max(rows // GUESS_ROWS, 1)])  # sums about a point near the mean lose no digits
+    def scatter(parts: Iterator[slice]) -> Array:
+        return sum((block.T @ block for block in (x[part] - centre for part in parts)), np.zeros((width, width)))
 
-    def sums(parts: Iterator[slice]) -> tuple[Array, Array]:
-        first, second = np.zeros(width), np.zeros((width, width))
-        for part in parts:
-            centred = x[part] - guess
-            first += np.ones(len(centred), centred.dtype) @ centred
-            second += centred.T @ centred
-        return first, second
-
-    offset, sample = (sum(shares) / rows for shares in zip(*in_shares(sums, x), strict=True))
-    sample -= np.outer(offset, offset)
+    sample = np.sum(in_shares(scatter, x), axis=0) / rows
     level, square = np.trace(sample) / width, np.mean(sample**2)
     amount = settings.shrinkage
     if amount is None:  # Chen, Wiesel, Eldar and Hero (2010), as in scikit-learn's OAS
         spread = (rows + 1) * (square - level**2 / width)
         amount = min((square + level**2) / spread, 1) if spread > 0 else 1
-    amount = max(amount, float(np.finfo(guess.dtype).eps) * width)
-    return (guess + offset).astype(guess.dtype), (1 - amount) * sample + amount * level * np.eye(width)
+    amount = max(amount, float(np.finfo(centre.dtype).eps) * width)
+    return centre, (1 - amount) * sample + amount * level * np.eye(width)

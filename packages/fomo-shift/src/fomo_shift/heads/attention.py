@@ -1,7 +1,6 @@
 """The attention head for slides."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,26 +16,17 @@ from fomo_shift.paper.networks import AttentionMil
 from fomo_shift.recipes import HeadSettings
 
 
-@dataclass(frozen=True)
 class Attention:
     """One slide's tiles to one row of class probabilities."""
 
-    network: AttentionMil
-    centre: Array
-    scale: Array
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self.arrays, self.network = arrays, AttentionMil(len(arrays["centre"]), len(arrays["network.classify.bias"]))
+        self.network.load_state_dict({name: torch.from_numpy(v) for name, v in under("network", arrays).items()})
 
+    @torch.inference_mode()
     def __call__(self, tiles: Array) -> Array:
-        with torch.inference_mode():
-            return self.network(torch.from_numpy((tiles - self.centre) / self.scale).float()).softmax(0)[None].numpy()
-
-    def arrays(self) -> dict[str, Array]:
-        return {"centre": self.centre, "scale": self.scale, **prefixed("network", self.network.state_dict())}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Attention":
-        network = AttentionMil(len(arrays["centre"]), len(arrays["network.classify.bias"]))
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in under("network", arrays).items()})
-        return cls(network, arrays["centre"], arrays["scale"])
+        scaled = (tiles - self.arrays["centre"]) / self.arrays["scale"]
+        return self.network(torch.from_numpy(scaled).float()).softmax(0)[None].numpy()
 
 
 def fit_attention(slides: Slides, labels: Array, classes: int, settings: HeadSettings, options: Options) -> Attention:
@@ -58,4 +48,4 @@ def fit_attention(slides: Slides, labels: Array, classes: int, settings: HeadSet
         return {"loss": loss}
 
     trainer.run("head", step, len(order), [network, optimiser, schedule])
-    return Attention(network.cpu(), centre, np.array(scale, np.float32))
+    return Attention({"centre": centre, "scale": np.array(scale, "f4")} | prefixed("network", network.state_dict()))

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled
+from da_core.data.arrays import as_array
 from da_core.data.tables import class_name
 from da_core.errors import reading
 from da_core.models.user_models import OnnxModel, answer_among, imported, require_onnx
+from da_core.storage.model_folder import State
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 
@@ -26,7 +28,7 @@ class UserHead:
     """
 
     name: str
-    function: Callable[[Array], Any]
+    function: Callable[[Array], Any] | None
     graph: bytes | None = None
     logits: bool = False
     classes: tuple[str, ...] = ()
@@ -46,12 +48,30 @@ class UserHead:
         logits = not (sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-5)
         return replace(self, classes=self._names(x), logits=logits, behaviour={} if self.graph else self._probed(x))
 
-    def require_behaviour(self, behaviour: Mapping[str, Array], classes: Sequence[str]) -> None:
-        probes, then = behaviour["probes"], behaviour["answers"]
-        now = self._scores(probes)
-        alike = now.shape == then.shape and np.abs(now - then).max() <= behaviour["tolerance"]
-        if not alike or self._names(probes) != tuple(classes):
-            raise InputError(f"{self.name}: has changed since the model was adapted. Restore it, or adapt again.")
+    def state(self) -> State:
+        details = {"name": Path(self.name).name, "logits": self.logits, "classes": self.classes}
+        if self.graph:
+            return details | {"kind": "onnx"}, {"graph": np.frombuffer(self.graph, np.uint8)}
+        return details | {"kind": "function"}, self.behaviour
+
+    @staticmethod
+    def restore(details: Mapping[str, Any], arrays: Mapping[str, Array]) -> "UserHead":
+        name, logits, classes = details["name"], details["logits"], tuple(details.get("classes", ()))
+        if "graph" in arrays:
+            return replace(onnx_head(name, arrays["graph"].tobytes()), logits=logits)
+        return UserHead(name, None, None, logits, classes, arrays)
+
+    def imported_again(self, name: str) -> "UserHead":
+        if name != self.name:
+            raise InputError(f"The model was adapted for the head {self.name}, not {name}. Name that, or adapt again.")
+        head = replace(load_head(name), logits=self.logits, behaviour=self.behaviour)
+        if self.behaviour:  # format 1 kept none
+            probes, then = self.behaviour["probes"], self.behaviour["answers"]
+            now = head._scores(probes)
+            alike = now.shape == then.shape and np.abs(now - then).max() <= self.behaviour["tolerance"]
+            if not alike or head._names(probes) != self.classes:
+                raise InputError(f"{name}: has changed since the model was adapted. Restore it, or adapt again.")
+        return replace(head, classes=self.classes)
 
     def _probed(self, x: Array) -> dict[str, Array]:
         """The probes lie in the range of the rows `x`, and are none of them. A head may vary, as with dropout."""
@@ -66,20 +86,23 @@ class UserHead:
         first = self._answer(x[:1])[0]
         return tuple(map(class_name, first)) if isinstance(first, dict) else self.classes
 
-    def _answer(self, x: Array) -> Any:
-        answer = self.function(np.array(x, np.float32))
-        answer = answer[answer_among(list(answer), self.name)] if isinstance(answer, Mapping) else answer
-        if not hasattr(answer, "detach"):
-            return answer
-        return (answer.float() if answer.is_floating_point() else answer).numpy(force=True)
-
-    def _scores(self, x: Array) -> Array:
+    def _answer(self, x: Array) -> Array:
+        if self.function is None:
+            raise InputError(
+                f"This model's head is the function {self.name}. It is imported only if named: add --head."
+            )
         try:
-            answer = self._answer(x)
-            scores = np.asarray([list(row.values()) for row in answer] if isinstance(answer[0], dict) else answer)
+            answer = self.function(np.array(x, np.float32))
+            return as_array(answer[answer_among(list(answer), self.name)] if isinstance(answer, Mapping) else answer)
         except Exception as error:  # the user's own code may raise anything
             raise InputError(f"{self.name}: failed on float32 rows of shape {x.shape}: {error}") from error
-        if scores.dtype.kind != "f" or scores.ndim > 2 or len(scores) != len(x) or not np.isfinite(scores).all():
+
+    def _scores(self, x: Array) -> Array:
+        scores = self._answer(x)
+        if scores.ndim == 1 and all(isinstance(row, dict) and len(row) == len(scores[0]) for row in scores):
+            scores = np.array([list(row.values()) for row in scores])
+        in_rows = scores.ndim in (1, 2) and len(scores) == len(x)
+        if not (in_rows and scores.dtype.kind == "f" and np.isfinite(scores).all()):
             raise InputError(f"{self.name}: must answer each row with finite probabilities or logits, not with labels.")
         return scores.reshape(len(x), -1).astype(np.promote_types(scores.dtype, np.float32))
 

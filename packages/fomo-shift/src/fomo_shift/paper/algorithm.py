@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from fomo_shift.clustering import kmeans
 from fomo_shift.maps import Map
-from fomo_shift.paper.losses import Distances, bandwidth_grid, mmd2, sharpest_bandwidth
-from fomo_shift.paper.networks import LinearAdapter, LowRankAdapter, MlpAdapter
+from fomo_shift.paper.losses import choose_bandwidths, mmd2
+from fomo_shift.paper.networks import LinearAdapter, MlpAdapter
 from fomo_shift.recipes import Mmd
 
 REFRESH_STEPS = 10
@@ -27,9 +27,10 @@ def match_by_mmd(target: Array, reference: Array, settings: Mmd, options: Option
     centre, scale = spread(pools[0])
     x, y = (torch.from_numpy(pool - centre).div_(scale).to(trainer.device) for pool in pools)
     groups = _paired_rows(pools[0], pools[1], settings.clusters, options.seed)
-    adapter = _adapter(width, settings).to(trainer.device)
+    rank = settings.rank if settings.network == "low-rank" else None
+    adapter = MlpAdapter(width, settings.hidden) if settings.network == "mlp" else LinearAdapter(width, rank)
     rate = settings.learning_rate or (1e-3 if width <= 500 else 1e-4)
-    optimiser = torch.optim.Adam(adapter.parameters(), rate, fused=True)
+    optimiser = torch.optim.Adam(adapter.to(trainer.device).parameters(), rate, fused=True)
     bandwidths = nn.Module()  # a module, so that checkpoints hold them
     shape = (len(groups), 7 if settings.bandwidth == "multiple" else 1)
     bandwidths.register_buffer("values", current := torch.ones(shape, device=trainer.device))
@@ -38,10 +39,10 @@ def match_by_mmd(target: Array, reference: Array, settings: Mmd, options: Option
     def step(index: int) -> dict[str, Tensor]:
         losses = []
         for group, (in_x, in_y) in enumerate(groups):
-            distances = Distances.of(x[_draw(in_x, batch)], adapter(y[_draw(in_y, batch)]))
+            home, moved = x[_draw(in_x, batch)], adapter(y[_draw(in_y, batch)])
             if index == 0 or (index % REFRESH_STEPS == 0 and settings.bandwidth != "fixed"):
-                current[group] = _bandwidths(distances, settings)
-            losses.append(mmd2(distances, current[group]).mean())
+                current[group] = choose_bandwidths(home, moved, settings.bandwidth)
+            losses.append(mmd2(home, moved, current[group]).mean())
         optimiser.zero_grad()
         (loss := torch.stack(losses).mean()).backward()
         optimiser.step()
@@ -49,19 +50,6 @@ def match_by_mmd(target: Array, reference: Array, settings: Mmd, options: Option
 
     trainer.run("adapter", step, settings.steps, [adapter, optimiser, bandwidths])
     return adapter.export(centre, scale), trainer.curves
-
-
-def _adapter(width: int, settings: Mmd) -> LinearAdapter | LowRankAdapter | MlpAdapter:
-    if settings.network == "low-rank":
-        return LowRankAdapter(width, settings.rank)
-    return MlpAdapter(width, settings.hidden) if settings.network == "mlp" else LinearAdapter(width)
-
-
-def _bandwidths(distances: Distances, settings: Mmd) -> Tensor:
-    if settings.bandwidth == "dynamic":
-        return sharpest_bandwidth(distances)
-    grid = bandwidth_grid(distances)
-    return grid if settings.bandwidth == "multiple" else grid.median()
 
 
 def _paired_rows(x: Array, y: Array, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:

@@ -1,7 +1,5 @@
 """Squared maximum mean discrepancy under Gaussian kernels, k(u, v) = exp(−‖u − v‖² / 2σ²)."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -9,46 +7,27 @@ from torch import Tensor
 LEAST_EXPONENT = -50
 
 
-class Distances(NamedTuple):
-    """Squared distances within the reference batch, within the adapted batch, and between the two."""
-
-    within_x: Tensor
-    within_y: Tensor
-    between: Tensor
-
-    @classmethod
-    def of(cls, x: Tensor, y: Tensor) -> "Distances":
-        return cls(_squared(x, x), _squared(y, y), _squared(x, y))
-
-
-def mmd2(distances: Distances, bandwidths: Tensor) -> Tensor:
+def mmd2(x: Tensor, y: Tensor, bandwidths: Tensor) -> Tensor:
     """MMD² = E k(x, x′) + E k(y, y′) − 2·E k(x, y), one value a bandwidth.
 
     A row is never paired with itself: that would add 1/n + 1/m, and the smallest bandwidth would always win.
     """
-    rate = (-0.5 / bandwidths**2)[:, None, None]
-    within_x, within_y, between = ((part * rate).clamp(min=LEAST_EXPONENT).exp() for part in distances)
-    return _off_diagonal_mean(within_x) + _off_diagonal_mean(within_y) - 2 * between.mean((1, 2))
 
+    def kernels(a: Tensor, b: Tensor) -> Tensor:
+        return (torch.cdist(a, b).square() / (-2 * bandwidths[:, None, None] ** 2)).clamp(min=LEAST_EXPONENT).exp()
 
-def bandwidth_grid(distances: Distances) -> Tensor:
-    """The median distance between pooled rows, times 2^j for j = −3 … 3."""
-    pairs = [part[tuple(torch.triu_indices(len(part), len(part), 1, device=part.device))] for part in distances[:2]]
-    median = torch.cat([*pairs, distances.between.flatten()]).detach().median().sqrt().clamp(min=1e-6)
-    return median * 2.0 ** torch.arange(-3, 4).to(median)
+    def within(a: Tensor) -> Tensor:
+        return kernels(a, a).triu(1).sum((1, 2)) * 2 / (len(a) * (len(a) - 1))
+
+    return within(x) + within(y) - 2 * kernels(x, y).mean((1, 2))
 
 
 @torch.no_grad()
-def sharpest_bandwidth(distances: Distances) -> Tensor:
-    """The bandwidth of the grid at which MMD² is largest, as a tensor of one element."""
-    grid = bandwidth_grid(distances)
-    return grid[mmd2(distances, grid).argmax(0, keepdim=True)]
-
-
-def _squared(a: Tensor, b: Tensor) -> Tensor:
-    return torch.addmm(a.square().sum(1)[:, None] + b.square().sum(1), a, b.T, alpha=-2).clamp(min=0)
-
-
-def _off_diagonal_mean(kernels: Tensor) -> Tensor:
-    rows = kernels.shape[1]
-    return (kernels.sum((1, 2)) - kernels.diagonal(dim1=1, dim2=2).sum(1)) / (rows * (rows - 1))
+def choose_bandwidths(x: Tensor, y: Tensor, rule: str) -> Tensor:
+    """Of the median distance times 2^j, for j = −3 … 3: all, the median, or (`dynamic`) that of the largest MMD²."""
+    distances = torch.cdist(pooled := torch.cat([x, y]), pooled)
+    median = distances[torch.ones_like(distances, dtype=torch.bool).triu(1)].median().clamp(min=1e-6)
+    grid = median * 2.0 ** torch.arange(-3, 4).to(median)
+    if rule == "dynamic":
+        return grid[mmd2(x, y, grid).argmax(0, keepdim=True)]
+    return grid if rule == "multiple" else median

@@ -11,34 +11,20 @@ from fomo_shift.maps import Affine, Map, Residual
 
 
 class LinearAdapter(nn.Module):
-    """a(y) = y·W + b, with W = I plus a small perturbation."""
+    """a(y) = y·W + b. W starts as I plus a small perturbation or, given a `rank`, is I + V·Uᵀ from U = 0."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, rank: int | None = None) -> None:
         super().__init__()
-        self.matrix = nn.Parameter(torch.eye(width) + torch.randn(width, width) * 1e-3 / width**0.5)
+        noise = torch.randn(width, rank or width) / width**0.5
+        self.matrix = nn.Parameter(noise if rank else torch.eye(width) + noise * 1e-3)
+        self.up = nn.Parameter(torch.zeros(rank, width)) if rank else None
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, y: Tensor) -> Tensor:
-        return torch.addmm(self.bias, y, self.matrix)
+        return (y @ self.matrix if self.up is None else y + y @ self.matrix @ self.up) + self.bias
 
     def export(self, centre: Array, scale: float) -> Map:
-        return Affine(centre, self.matrix.numpy(force=True), centre + scale * self.bias.numpy(force=True))
-
-
-class LowRankAdapter(nn.Module):
-    """a(y) = y·(I + V·Uᵀ) + b, with U = 0 at the start."""
-
-    def __init__(self, width: int, rank: int) -> None:
-        super().__init__()
-        self.down = nn.Parameter(torch.randn(width, rank) / width**0.5)
-        self.up = nn.Parameter(torch.zeros(rank, width))
-        self.bias = nn.Parameter(torch.zeros(width))
-
-    def forward(self, y: Tensor) -> Tensor:
-        return y + y @ self.down @ self.up + self.bias
-
-    def export(self, centre: Array, scale: float) -> Map:
-        matrix = torch.eye(len(self.bias)) + (self.down @ self.up).cpu()
+        matrix = self.matrix if self.up is None else torch.eye(len(centre)) + (self.matrix @ self.up).cpu()
         return Affine(centre, matrix.numpy(force=True), centre + scale * self.bias.numpy(force=True))
 
 

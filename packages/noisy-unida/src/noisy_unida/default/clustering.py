@@ -37,10 +37,11 @@ def class_clusters(z: Array, labels: Array, classes: int) -> Array:
     return np.unique(owner, return_inverse=True)[1][pieces]
 
 
-def similar_groups(z: Array) -> Array:
-    """Groups of unit rows whose cosines average a half or more, numbered from 0 by falling size."""
+def similar_groups(z: Array) -> list[Array]:
+    """Groups of unit rows whose cosines average a half or more: the largest first, each from its most typical row."""
     groups = _cut(z, "average", 1.0, "distance")  # unit rows at a cosine of ½ lie 1 apart
-    return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups]
+    members = (np.flatnonzero(groups == group) for group in np.argsort(-np.bincount(groups), kind="stable"))
+    return [own[np.argsort(-z[own] @ z[own].mean(0), kind="stable")] for own in members]
 
 
 def _shared_mix(counts: Array, piece: int) -> Array:

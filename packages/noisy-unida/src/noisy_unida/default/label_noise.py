@@ -18,6 +18,7 @@ from noisy_unida.default.pca import project, projection
 
 NEIGHBOURS, ROUNDS, PRIOR_ROWS, FOLDS = 5, 8, 3, 10
 SHARPNESS = (4, 6, 9, 13, 20, 30)
+UNJUDGED = "The source's classes overlap too much to judge its labels, so they are taken as given."
 
 
 @dataclass(frozen=True)

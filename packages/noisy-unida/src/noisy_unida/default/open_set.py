@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from da_core import Check
 from da_core.data import Array
 from da_core.data.chunks import sample_rows
 from da_core.models.linalg import (
@@ -26,15 +27,12 @@ NEIGHBOURS, LEAST_SAMPLES = 6, 20
 
 @dataclass(frozen=True)
 class Match:
-    """`doubt` says why the source-only prototypes were kept, if they were.
-
-    `likeness` is, for each class, the cosine between its source prototype and the target samples closest to it.
-    """
+    """`likeness` is, for each class, the cosine between its source prototype and the target samples closest to it."""
 
     prototypes: Prototypes
     likeness: Array
     present: Array
-    doubt: str | None
+    checks: list[Check]
 
 
 def source_prototypes(x: Array, membership: Array, target: Array | None = None) -> Prototypes:
@@ -69,19 +67,19 @@ def match(x: Array, membership: Array, target: Array, settings: Matching, seed: 
 
     likeness = _likeness(placed @ home.means.T)
     present = _present(likeness, home, sample_rows(x, GRAPH_BLOCK, random))
-    if len(target) < LEAST_SAMPLES or not present.any():
-        few = f"It takes {LEAST_SAMPLES} target samples to adapt, and there are {len(target)}."
-        doubt = (
-            few if len(target) < LEAST_SAMPLES else "No source class can be recognised in the target with confidence."
-        )
-        return Match(source_prototypes(x, membership), likeness, present, doubt)
+    few = f"It takes {LEAST_SAMPLES} target samples to adapt, and there are {len(target)}."
+    none = "No source class can be recognised in the target with confidence."
+    checks = [
+        Check("samples", "Target samples used", len(target), at_least=LEAST_SAMPLES, objection=few),
+        Check("classes_found", "Source classes recognised in the target", present.sum(), at_least=1, objection=none),
+    ]
 
     means = home.means
     for _ in range(settings.rounds):
         cosines = placed @ means.T
         pseudo_labels = one_hot(cosines.argmax(1), len(means)) * present * (cosines > _threshold(cosines))
         means = unit(home.means + unit(class_means(z, pseudo_labels)))
-    return Match(replace(moved, means=means, threshold=_threshold(placed @ means.T)), likeness, present, None)
+    return Match(replace(moved, means=means, threshold=_threshold(placed @ means.T)), likeness, present, checks)
 
 
 def two_means(values: Array) -> Array:
