@@ -16,13 +16,12 @@ WORDING = {
     "adapt.source": "Images, embeddings or slides from the known domain. With labels, a head is trained on them.",
     "adapt.head": "Your own head, as FILE.onnx or module:function; or none, to ignore the source's labels.",
 }
+ENCODER = "For images: a timm name or a local folder. DINOv2-S unless given."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Own(Arguments):
-    encoder: str | None = argument(
-        "train adapt", "For images: a timm name or a local folder. DINOv2-S unless given.", setting="encoder.name"
-    )
+    encoder: str | None = argument("train adapt", ENCODER, setting="encoder.name")
     head: str | None = argument(
         "adapt predict evaluate", "The module:function that the model was adapted with, if any."
     )

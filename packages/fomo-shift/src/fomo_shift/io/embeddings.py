@@ -54,8 +54,9 @@ def write(file: Path, correction: Map, x: Array, ids: Sequence[str] = (), origin
             if origin:
                 with reading(origin, "plain arrays"), np.load(origin) as archive:
                     fields = dict(archive)
+            fields[matrix_name(list(fields), file)] = apply(correction, x)
             with file.open("wb") as stream:
-                np.savez(stream, **fields | {matrix_name(list(fields), file): apply(correction, x)})
+                np.savez(stream, **fields)
         case ".h5" | ".hdf5":
             import h5py
 
