@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from da_core import InputError
-from irg_sfod.checkpoints import load_exactly, read_checkpoint
+from irg_sfod.io.checkpoints import load_exactly, read_checkpoint
 
 WEIGHTS = {"weight": torch.tensor([[1.0, 2.0]]), "bias": torch.tensor([3.0])}
 
@@ -53,9 +53,9 @@ def test_a_checkpoint_runs_no_code(name, tmp_path):
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        (WEIGHTS | {"bias": torch.zeros(4)}, r"bias has the shape \[4\], where the config needs \[1\]"),
-        ({"weight": WEIGHTS["weight"]}, "lacks bias"),
-        (WEIGHTS | {"mask": torch.zeros(1)}, "no place for mask"),
+        (WEIGHTS | {"bias": torch.zeros(4)}, r"for bias it has \[4\], where the config needs \[1\]"),
+        ({"weight": WEIGHTS["weight"]}, "for bias it has nothing"),
+        (WEIGHTS | {"mask": torch.zeros(1)}, "for mask .* needs nothing"),
         (WEIGHTS | {"bias": torch.tensor([torch.nan])}, "bias is not finite"),
     ],
 )

@@ -7,9 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import irg_sfod
+import numpy as np
+import pandas as pd
 import pytest
 from irg_sfod import InputError, Options, environment
 from irg_sfod.synthetic import write_domain
+from PIL import Image
 
 MODEL = Path(__file__).parents[1] / "fixtures/irg-sfod/model"
 
@@ -29,6 +32,14 @@ def test_a_refusal_crosses_back_from_the_other_interpreter(tmp_path, capfd):
     with pytest.raises(InputError, match="abacus"):
         irg_sfod.predict(MODEL, MODEL.with_name("input.jpg"), tmp_path / "out", options=Options(device="abacus"))
     assert "Warning" not in capfd.readouterr().err
+
+
+def test_images_in_memory_reach_the_other_interpreter():
+    with Image.open(MODEL.with_name("input.jpg")) as image:
+        found = irg_sfod.predict(irg_sfod.load(MODEL), [np.asarray(image)])
+    expected = pd.read_csv(MODEL.with_name("expected.csv"))
+    assert found.ids == ["0"]
+    assert found.images[0].corners[:5] == pytest.approx(expected.iloc[:5, 3:].to_numpy(), abs=0.02)
 
 
 def test_the_worker_ends_with_a_killed_command(tmp_path):
@@ -107,7 +118,10 @@ def test_slips_are_reported_before_anything_is_downloaded(builds, tmp_path):
     with pytest.raises(InputError, match="no recipe 'papre'"):
         irg_sfod.adapt(tmp_path, tmp_path, tmp_path / "model", options=Options(recipe="papre"))
     with pytest.raises(InputError, match="--overwrite"):
-        irg_sfod.predict(tmp_path, tmp_path, tmp_path / "taken.csv")
+        irg_sfod.predict(MODEL, MODEL.with_name("input.jpg"), tmp_path / "taken.csv")
+    (tmp_path / "classes.txt").touch()
+    with pytest.raises(InputError, match="would replace the input"):
+        irg_sfod.predict(tmp_path, tmp_path, tmp_path / "classes.txt", options=Options(overwrite=True))
     assert not builds
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from irg_sfod.losses import graph_contrast, graph_distillation, positive_pairs
-from irg_sfod.networks import RelationGraph
+from irg_sfod.paper.losses import graph_contrast, graph_distillation, positive_pairs
+from irg_sfod.paper.networks import RelationGraph
 from scipy.special import softmax
 from scipy.stats import entropy
 

@@ -114,7 +114,7 @@ def test_classes_match_by_name_and_only_those_present_are_averaged():
     assert metrics["ap50"] == pytest.approx(200 / 3)
     with pytest.raises(InputError, match="none of the detector's"):
         check_classes(["0", "1"], data.classes, Path())
-    with pytest.raises(InputError, match="spelt both 'Dog' and 'dog'"):
+    with pytest.raises(InputError, match="has the classes 'Dog' and 'dog'"):
         check_classes(["cat", "Dog"], data.classes, Path())
 
 

@@ -5,12 +5,15 @@ import irg_sfod
 import numpy as np
 import openpyxl
 import pytest
+import torch
 from da_core import InputError
-from da_core.data.images import open_image
-from irg_sfod.boxes import Detections
-from irg_sfod.predictions import read_table, write_table
-from irg_sfod.readers import TESTING, TRAINING, labelled_images, plain_images
-from irg_sfod.readers.records import upright_size
+from da_core.data import Unlabelled
+from da_core.data.images import open_image, upright_size
+from da_core.data.splits import TESTING, TRAINING
+from irg_sfod.boxes import BoxPredictions, Detections
+from irg_sfod.io import predictions
+from irg_sfod.io.images import labelled_images, plain_images
+from irg_sfod.io.predictions import read_table
 from PIL import ExifTags, Image
 
 EXPECTED = [[("cat", [10, 5, 30, 25]), ("no", [40, 10, 80, 40])], []]
@@ -96,6 +99,10 @@ def voc_with_a_namesake(root):
 def coco_with_splits(root):
     text(root / "annotations/instances_val2017.json", "{}")
     return coco(root).parents[1]
+
+
+def write_table(out, ids, found, classes):
+    predictions.write_table(out, BoxPredictions(ids, found, classes), Unlabelled(out, ids, []))
 
 
 def boxes(data):
@@ -206,13 +213,23 @@ def test_what_is_left_out_is_counted(tmp_path, caplog):
     text(tmp_path / "voc/JPEGImages/phone.heic", "")
     image(tmp_path / "coco/train2017/unlisted.jpg")
     labelled_images(tmp_path / "voc", TRAINING), labelled_images(coco(tmp_path / "coco"), TRAINING)
-    told = [message.partition("left out ")[2][:22] for message in caplog.messages]
-    assert told == [
-        "1 file such as phone.h",
-        "1 image with no XML fi",
-        "1 object with no area ",
-        "1 image that it does n",
-    ]
+    reasons = ["1 file such as phone.heic", "1 image with no XML", "1 object with no area", "1 image that it does not"]
+    assert all(reason in message for reason, message in zip(reasons, caplog.messages, strict=True))
+
+
+def test_boxes_in_memory_are_read_as_files_are():
+    images, corners = torch.zeros(2, 3, 40, 80), torch.tensor([[10.0, 5, 30, 25], [40, 10, 95, 44]])
+    targets = [{"boxes": corners, "labels": ["cat", "no"], "iscrowd": [0, 1]}, {"boxes": [], "labels": []}]
+    data = labelled_images((images, targets), TRAINING)
+    assert (data.inputs.ids, boxes(data), data.labels[0].crowd.tolist()) == (["0", "1"], EXPECTED, [False, True])
+    for wrong in (images, (images, targets[:1]), (images, [{"boxes": corners, "labels": [1]}] * 2)):
+        with pytest.raises(InputError, match="N × 4"):
+            labelled_images(wrong, TRAINING)
+
+
+def test_a_table_without_detections_scores_nothing(tmp_path):
+    write_table(tmp_path / "found.csv", [], [], [])
+    assert irg_sfod.score(tmp_path / "found.csv", voc(tmp_path / "voc")).headline == 0
 
 
 def test_a_workbook_is_scored_and_keeps_labels_as_text(tmp_path):
@@ -296,6 +313,7 @@ def test_detections_that_a_spreadsheet_saved_and_names_with_odd_spaces(tmp_path)
     data = labelled_images(tmp_path, TESTING)
     assert data.classes == ("cat", "no", "red fox")
     saved = "Run 3\r\n\r\nLabel;ID;note;Score;x0;y0;x1;y1;\r\ncat;b.png;ok;0,5;1,25;2;3;4;\r\n"
-    (first, second), classes = read_table(text(tmp_path / "found.csv", saved), data.inputs)
-    assert (len(first), classes, second.scores.tolist()) == (0, ["cat"], [0.5])
+    read = read_table(text(tmp_path / "found.csv", saved), data.inputs)
+    first, second = read.images
+    assert (len(first), read.classes, second.scores.tolist()) == (0, ["cat"], [0.5])
     assert second.corners.tolist() == [[1.25, 2, 3, 4]]

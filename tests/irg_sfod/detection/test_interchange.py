@@ -11,12 +11,14 @@ import pytest
 import timm
 import torch
 import yaml
+from da_core.data.splits import TRAINING
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import downgrade_config, get_cfg
 from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model
-from irg_sfod import InputError, Options, architectures
-from irg_sfod.readers import TRAINING, labelled_images
+from irg_sfod import InputError, Options
+from irg_sfod.faster_rcnn import architectures
+from irg_sfod.io.images import labelled_images
 from irg_sfod.recipes import RECIPES
 from PIL import Image
 from pycocotools.coco import COCO
@@ -102,7 +104,7 @@ def test_a_users_mask_rcnn_is_adapted_and_keeps_its_mask_head(kind, checkpoint, 
     ("old", "new", "message"),
     [
         ("NUM_CLASSES: 2", "NUM_CLASSES: 3", r"model_final\.pth does not fit its config"),
-        ("MODEL:", "MODEL:\n  MASK_ON: false", "no place for roi_heads.mask_head"),
+        ("MODEL:", "MODEL:\n  MASK_ON: false", "roi_heads.mask_head.* needs nothing"),
         ("MODEL:", "MODEL:\n  META_ARCHITECTURE: RetinaNet", "Give a Faster R-CNN"),
         ("64}", "!!python/object/apply:eval ['64']}", "plain YAML"),
     ],

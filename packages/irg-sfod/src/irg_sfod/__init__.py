@@ -2,6 +2,9 @@
 
 from da_core import InputError, Options
 
-from irg_sfod.commands import adapt, evaluate, export, predict, score, train
+from irg_sfod.commands import workflow
 
-__all__ = ["InputError", "Options", "adapt", "evaluate", "export", "predict", "score", "train"]
+train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+score, export, load, save = workflow.score, workflow.export, workflow.load, workflow.save
+
+__all__ = ["InputError", "Options", "adapt", "evaluate", "export", "load", "predict", "save", "score", "train"]

@@ -1,17 +1,27 @@
 """The boxes of one image. Corners are N × 4: x0, y0, x1, y1 in pixels of the upright image, from 0 to its size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from da_core import InputError
-from da_core.data import Array, Labelled
+from da_core.data import Array, Labelled, Unlabelled, require_one_spelling
+
+UNSURE = -1
+"""The label of a region that is neither an object nor background."""
+
+
+class _Rows:
+    """Arrays with one row a box."""
+
+    def __getitem__(self, rows: Array) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)
-class Objects:
+class Objects(_Rows):
     """What an image holds. `labels` are positions in a list of classes.
 
     A `difficult` object and a `crowd` region need not be found, and finding them is no mistake.
@@ -26,25 +36,29 @@ class Objects:
     def counted(self) -> Array:
         return ~(self.difficult | self.crowd)
 
-    def __getitem__(self, rows: Array) -> Self:
-        return type(self)(self.corners[rows], self.labels[rows], self.difficult[rows], self.crowd[rows])
-
 
 @dataclass(frozen=True)
-class Detections:
+class Detections(_Rows):
     """What a detector found. `labels` are positions in its classes."""
 
     corners: Array
     labels: Array
     scores: Array
 
-    def __getitem__(self, rows: Array) -> Self:
-        return type(self)(self.corners[rows], self.labels[rows], self.scores[rows])
-
     def __len__(self) -> int:
         return len(self.labels)
 
 
+@dataclass(frozen=True)
+class BoxPredictions:
+    """What `predict` returns: the detections in each image, in the order of `ids`."""
+
+    ids: Sequence[str]
+    images: Sequence[Detections]
+    classes: Sequence[str]
+
+
+Images = Unlabelled[list[Path]]
 LabelledImages = Labelled[list[Path], list[Objects]]
 
 
@@ -60,17 +74,9 @@ def overlaps(found: Array, true: Array, crowd: Array | bool = False) -> Array:
     return shared / np.maximum(union, 1e-12)
 
 
-def check_spelling(names: Iterable[str], origin: Path) -> None:
-    """`Dog` beside `dog` is a slip that would split a class. Single letters may differ by case on purpose."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        if len(name) > 1 and (twin := spellings.setdefault(name.casefold(), name)) != name:
-            raise InputError(f"{origin}: a class is spelt both {twin!r} and {name!r}. Spell them alike, or apart.")
-
-
 def check_classes(detectors: Sequence[str], labelled: Sequence[str], origin: Path) -> None:
     """Refuse labelled data that evidently names its classes in another way than the detector."""
-    check_spelling([*detectors, *labelled], origin)
+    require_one_spelling([*detectors, *labelled], origin)
     if detectors and labelled and not set(detectors) & set(labelled):
         raise InputError(
             f"{origin}: its classes ({', '.join(labelled[:4])}) include none of the detector's "

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from da_core import InputError
+from da_core.console import notes
 from da_core.storage.cache import fingerprint
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -96,13 +97,9 @@ def _build(prefix: Path) -> None:
 async def _install(prefix: Path) -> None:
     from rattler import VirtualPackage, install, solve
 
-    _say(f"detectron2 is not installed here. Looking it up in the {CHANNEL} channel.")
+    notes.warning("detectron2 is not installed here. Looking it up in the %s channel.", CHANNEL)
     # The virtual packages describe this machine: with a CUDA driver among them, the solver prefers CUDA builds.
     records = await solve([CHANNEL], PACKAGES, virtual_packages=VirtualPackage.detect(), exclude_newer=AS_OF)
     megabytes = sum(record.size or 0 for record in records) / 1e6
-    _say(f"Downloading {len(records)} packages ({megabytes:.0f} MB) into {prefix}. This happens once.")
+    notes.warning("Downloading %d packages (%.0f MB) into %s. This happens once.", len(records), megabytes, prefix)
     await install(records, prefix, show_progress=sys.stderr.isatty())
-
-
-def _say(text: str) -> None:
-    print(f"irg-sfod: {text}", file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from da_core import InputError
@@ -59,7 +60,7 @@ class Ranking:
     @classmethod
     def of(
         cls, found: Sequence[Detections], objects: Sequence[Objects], judge: Callable[[Detections, Objects], Array]
-    ) -> "Ranking":
+    ) -> Self:
         found = [image[np.argsort(-image.scores, kind="stable")] for image in found]
         outcomes = np.concatenate([judge(*pair) for pair in zip(found, objects, strict=True)], 1)
         images = np.repeat(np.arange(len(found)), [len(image) for image in found])

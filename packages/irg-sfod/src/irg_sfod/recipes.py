@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 from da_core.settings import Settings, Share
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+# Training has diverged if more than this share of its steps were not finite.
+MOST_SKIPPED = 0.1
+
 
 class Optimiser(Settings):
     """After a warm-up, `cosine` falls to zero, and `drop` falls tenfold at five sevenths of the steps."""
@@ -37,7 +40,7 @@ class Training(Settings):
 
 
 class Labels(Settings):
-    """Which of the teacher's detections the student learns.
+    """Which of the teacher's detections become pseudo-labels.
 
     Those above a threshold are objects. The `fixed` rule uses `threshold`. The `per-class` rule sets one for each
     class, to pass `share` of the objects that the teacher's scores add up to. Those from `unsure` up to the
@@ -59,7 +62,7 @@ class Graph(Settings):
 
 
 class Teaching(Settings):
-    """An epoch has `steps` steps or, at 0, one pass over the images. The teacher then retains `keep` of itself."""
+    """An epoch has `steps` steps or, at 0, one pass over the images. `keep` is the decay of the EMA teacher."""
 
     epochs: Annotated[int, Field(ge=0)] = 2
     steps: Annotated[int, Field(ge=0)] = 60
@@ -70,9 +73,14 @@ class Teaching(Settings):
     labels: Labels = Labels()
     graph: Graph = Graph()
 
+    @property
+    def as_published(self) -> bool:
+        """Whether the paper's algorithm serves: one threshold, nothing unsure, and views that are not zoomed."""
+        return self.labels.rule == "fixed" and self.labels.unsure >= self.labels.threshold and self.views.zoom == 1
+
 
 class Recipe(Settings):
-    """The first `statistics` stages re-estimate their batch normalisation. `survey` images give the evidence."""
+    """AdaBN reaches the first `statistics` stages. It and the checks use a sample of `survey` images."""
 
     training: Training = Training()
     statistics: Annotated[int, Field(ge=0, le=5)] = 2
@@ -81,35 +89,29 @@ class Recipe(Settings):
     fall_back: bool = True
 
 
-def _published(graph: Graph) -> Recipe:
-    sgd = Optimiser(kind="sgd", rate=1e-3, decay=1e-4, schedule="constant")
-    return Recipe(
-        training=Training(
-            architecture="c4",
-            backbone="resnet50.tv_in1k",
-            size=600,
-            steps=70_000,
-            batch=1,
-            optimiser=sgd.model_copy(update={"schedule": "drop"}),
-            views=Views(zoom=1, colour=False),
-        ),
-        statistics=0,
-        teaching=Teaching(
-            epochs=10,
-            steps=0,
-            batch=1,
-            keep=0.9,
-            optimiser=sgd,
-            views=Views(flip=False, zoom=1, erase=True),
-            labels=Labels(rule="fixed", threshold=0.9, unsure=1),
-            graph=graph,
-        ),
-        fall_back=False,
-    )
-
-
-RECIPES = {
-    "default": Recipe(),
-    "paper": _published(Graph(distillation=1, contrast=1, proposals=300)),
-    "mean-teacher": _published(Graph(distillation=0, contrast=0)),
-}
+_SGD = Optimiser(kind="sgd", rate=1e-3, decay=1e-4, schedule="constant")
+_PAPER = Recipe(
+    training=Training(
+        architecture="c4",
+        backbone="resnet50.tv_in1k",
+        size=600,
+        steps=70_000,
+        batch=1,
+        optimiser=_SGD.model_copy(update={"schedule": "drop"}),
+        views=Views(zoom=1, colour=False),
+    ),
+    statistics=0,
+    teaching=Teaching(
+        epochs=10,
+        steps=0,
+        batch=1,
+        keep=0.9,
+        optimiser=_SGD,
+        views=Views(flip=False, zoom=1, erase=True),
+        labels=Labels(rule="fixed", threshold=0.9, unsure=1),
+        graph=Graph(distillation=1, contrast=1, proposals=300),
+    ),
+    fall_back=False,
+)
+_NO_GRAPH = _PAPER.teaching.model_copy(update={"graph": Graph(distillation=0, contrast=0)})
+RECIPES = {"default": Recipe(), "paper": _PAPER, "mean-teacher": _PAPER.model_copy(update={"teaching": _NO_GRAPH})}

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from da_core import InputError
 from da_core.console import notes
@@ -24,7 +24,7 @@ KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": s
 
 
 def call(job: str, *arguments: object) -> Any:
-    """The result of a function in `irg_sfod.jobs`. Arguments and results hold arrays, but no tensors."""
+    """The result of `module:function` in this package. Arguments and results hold arrays, but no tensors."""
     if (python := environment.interpreter()) == Path(sys.executable) and environment.has_detectron2():
         return _run(job, arguments)
     with environment.lent_packages() as variables:
@@ -35,10 +35,11 @@ def call(job: str, *arguments: object) -> Any:
             subprocess.Popen(command, stdin=subprocess.PIPE, env=KEEP_MEMORY | variables) as worker,
         ):
             assert worker.stdin
-            _send((job, arguments), worker.stdin)
+            _Pickler(worker.stdin).dump((job, arguments))
+            worker.stdin.flush()
             worker.wait()
         if worker.returncode < 0:
-            raise OSError(f"Signal {-worker.returncode} ended `{job}`. If memory ran out, lower the batch or the size.")
+            raise OSError(f"Signal {-worker.returncode} ended the job. If memory ran out, lower the batch or the size.")
         if worker.returncode:
             raise RuntimeError(f"`{job}` failed in {python}, with the error printed above")
         if isinstance(result := pickle.loads(answer.read_bytes()), InputError | OSError):
@@ -58,7 +59,7 @@ def serve() -> None:
     except KeyboardInterrupt:  # the caller has it too
         sys.exit(130)
     with answer.open("wb") as file:
-        _send(result, file)
+        _Pickler(file).dump(result)
 
 
 def _run(job: str, arguments: Sequence[object]) -> Any:
@@ -67,7 +68,7 @@ def _run(job: str, arguments: Sequence[object]) -> Any:
     with warnings.catch_warnings():
         # detectron2 0.6 predates these deprecations, and its users can do nothing about them.
         warnings.filterwarnings("ignore", "pkg_resources is deprecated|torch.meshgrid|`torch.jit.script`")
-        return pkgutil.resolve_name(f"irg_sfod.jobs:{job}")(*arguments)
+        return pkgutil.resolve_name(f"irg_sfod.{job}")(*arguments)
 
 
 def _end_with_caller(scratch: Path) -> None:
@@ -77,12 +78,10 @@ def _end_with_caller(scratch: Path) -> None:
     os._exit(1)
 
 
-def _send(value: object, stream: IO[bytes]) -> None:
-    pickler = pickle.Pickler(stream)
-    # Python 3.13 keeps `Path` in a module that the other versions lack.
-    pickler.dispatch_table = {type(Path()): lambda path: (_path, (str(path),))}
-    pickler.dump(value)
-    stream.flush()
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        """Python 3.13 keeps `Path` in a module that the other versions lack."""
+        return (_path, (str(value),)) if isinstance(value, Path) else NotImplemented
 
 
 def _path(text: str) -> Path:

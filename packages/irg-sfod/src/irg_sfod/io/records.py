@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from da_core import InputError
 from da_core.console import note_left_out
-from da_core.data import Array, Labelled, Unlabelled
-from da_core.data.folders import files_by_ending, find_files, path_key, unlabelled_files
-from da_core.data.images import IMAGE_SUFFIXES, require_one_scale, undecoded
+from da_core.data import Labelled, Unlabelled, require_one_spelling
+from da_core.data.folders import files_by_ending, find_files, path_key
+from da_core.data.images import IMAGE_SUFFIXES, require_one_scale, size_and_orientation
 from da_core.data.tables import as_text, read_text
-from da_core.errors import reading
-from PIL import ExifTags
 
-from irg_sfod.boxes import LabelledImages, Objects, areas, check_spelling
+from irg_sfod.boxes import Images, LabelledImages, Objects, areas
 
 
 class Box(NamedTuple):
@@ -66,10 +64,6 @@ def plain_name(value: object) -> str:
     return " ".join(as_text(value).split())
 
 
-def images_below(folder: Path) -> list[Path]:
-    return unlabelled_files(folder, IMAGE_SUFFIXES).items
-
-
 def gathered(origin: Path, root: Path, records: Iterable[Record]) -> LabelledImages:
     """Records as a data set. Images and classes are sorted by name, so the order in the files changes nothing."""
     by_id: dict[str, Record] = {}
@@ -79,28 +73,18 @@ def gathered(origin: Path, root: Path, records: Iterable[Record]) -> LabelledIma
             raise InputError(f"{name} is described twice, in {other.annotation} and {record.annotation}. Keep one.")
     if not (ids := sorted(by_id)):
         raise InputError(f"{origin}: lists no image. Fill it in.")
-    classes = tuple(sorted({box.name for record in by_id.values() for box in record.boxes}))
-    check_spelling(classes, origin)
-    positions = {name: index for index, name in enumerate(classes)}
-    inputs = Unlabelled(origin, ids, [by_id[name].image for name in ids])
+    return labelled(Unlabelled(origin, ids, [by_id[name].image for name in ids]), [by_id[name] for name in ids])
+
+
+def labelled(inputs: Images, records: Sequence[Record]) -> LabelledImages:
+    classes = tuple(sorted({box.name for record in records for box in record.boxes}))
+    require_one_spelling(classes, inputs.origin)
     require_one_scale(inputs.items)
-    objects = [_objects(by_id[name], positions) for name in ids]
-    flat = sum(len(record.boxes) for record in by_id.values()) - sum(len(image.labels) for image in objects)
-    note_left_out(origin, flat, "with no area inside the image", "object")
-    return Labelled(inputs, objects, classes, np.arange(len(ids)))
-
-
-def upright_size(image: Path) -> tuple[int, int]:
-    """Width and height as a viewer shows the image, from its header alone."""
-    return _header(image)[0]
-
-
-def _header(image: Path) -> tuple[tuple[int, int], int]:
-    with reading(image, "an image", "Replace or remove it."), undecoded(image) as file:
-        # Pillow would decode a whole PNG in search of a late tag, and reports a TIFF's size as turned already.
-        tiff, tagged = file.format == "TIFF", file.format != "PNG" or {"exif", "xmp"} & set(file.info)
-        orientation = file.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
-        return (file.height, file.width) if orientation in (5, 6, 7, 8) and not tiff else file.size, orientation
+    positions = {name: index for index, name in enumerate(classes)}
+    objects = [_objects(record, positions) for record in records]
+    flat = sum(len(record.boxes) for record in records) - sum(len(image.labels) for image in objects)
+    note_left_out(inputs.origin, flat, "with no area inside the image", "object")
+    return Labelled(inputs, objects, classes, np.arange(len(inputs)))
 
 
 def _objects(record: Record, positions: dict[str, int]) -> Objects:
@@ -108,26 +92,17 @@ def _objects(record: Record, positions: dict[str, int]) -> Objects:
     corners = np.array([box.corners for box in record.boxes], float).reshape(-1, 4)
     if not np.isfinite(corners).all() or any(not box.name for box in record.boxes):
         raise InputError(f"{record.annotation}: a box of {record.image.name} lacks a class or a corner. Correct it.")
-    size, orientation = _header(record.image)
+    size, orientation = size_and_orientation(record.image)
     if record.size and all(record.size) and record.size != size:
         if record.size != size[::-1] or orientation < 5:
             raise InputError(
                 f"{record.annotation}: says {record.size[0]:g} × {record.size[1]:g} pixels, but {record.image} has "
                 f"{size[0]} × {size[1]}. Use the image that was annotated, or correct the size and the boxes."
             )
-        corners = _turned(corners, orientation, size)
+        # The boxes were drawn on the stored pixels, by a tool that ignores a quarter turn in the EXIF tag.
+        points = corners.reshape(-1, 2, 2)[..., ::-1]
+        corners = np.where([orientation in (6, 7), orientation in (7, 8)], np.array(size) - points, points)
     corners = np.sort(corners.reshape(-1, 2, 2), 1).clip(0, size).reshape(-1, 4)
-    objects = Objects(
-        corners,
-        np.array([positions[box.name] for box in record.boxes], np.int64),
-        np.array([box.difficult for box in record.boxes], bool),
-        np.array([box.crowd for box in record.boxes], bool),
-    )
-    return objects[areas(corners) > 0]
-
-
-def _turned(corners: Array, orientation: int, size: tuple[int, int]) -> Array:
-    """Boxes that were drawn on the stored pixels, by a tool that ignores a quarter turn in the EXIF tag."""
-    points = corners.reshape(-1, 2, 2)[..., ::-1]
-    mirrored = [orientation in (6, 7), orientation in (7, 8)]
-    return np.where(mirrored, np.array(size) - points, points).reshape(-1, 4)
+    labels = np.array([positions[box.name] for box in record.boxes], np.int64)
+    difficult, crowd = np.array([(box.difficult, box.crowd) for box in record.boxes], bool).reshape(-1, 2).T
+    return Objects(corners, labels, difficult, crowd)[areas(corners) > 0]

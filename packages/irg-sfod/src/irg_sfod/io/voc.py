@@ -11,13 +11,8 @@ from da_core.data.folders import find_files, path_key
 from da_core.data.tables import read_text
 from da_core.errors import reading
 
-from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, lines_of, plain_name
-from irg_sfod.readers.splits import by_folder, by_list, chosen_files, split_in
-
-
-def read(folder: Path, splits: Sequence[str], only: Path | None = None) -> LabelledImages:
-    return gathered(folder, folder, records(folder, splits, only))
+from irg_sfod.io.records import Box, ImageIndex, Record, lines_of, plain_name
+from irg_sfod.io.splits import by_folder, by_list, chosen_files, split_in
 
 
 def records(folder: Path, splits: Sequence[str], only: Path | None = None) -> list[Record]:

@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 import yaml
 from da_core import InputError
-from da_core.data.folders import walk_files
-from da_core.data.images import IMAGE_SUFFIXES
+from da_core.data.folders import find_files, unlabelled_files, walk_files
+from da_core.data.images import IMAGE_SUFFIXES, upright_size
 from da_core.data.tables import read_text
 from da_core.errors import reading
 
 from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, images_below, lines_of, plain_name, upright_size
-from irg_sfod.readers.splits import by_folder, by_list, chosen_files, split_in
+from irg_sfod.io.records import Box, ImageIndex, Record, gathered, lines_of, plain_name
+from irg_sfod.io.splits import by_folder, by_list, chosen_files, split_in
+
+# A data set's class names by number, and the other keys of its `data.yaml`.
+type Description = tuple[dict[int, str], dict[str, list[str]]]
 
 DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
 NAME_LISTS = ("classes.txt", "classes.TXT", "obj.names", "classes.names")
@@ -38,24 +41,22 @@ def read_described(file: Path, splits: Sequence[str]) -> LabelledImages:
 
     found = by_list({key: split for key in entries if (split := split_in(key))}, listed, splits)
     if set(splits).isdisjoint(found.values()):
-        found = by_folder(file.parent, images_below(file.parent)) | found
-    return _read(file, file.parent, chosen_files(found, splits, file), names, keypoints="kpt_shape" in entries)
+        found = by_folder(file.parent, find_files(file.parent, IMAGE_SUFFIXES)) | found
+    return _read(file, file.parent, chosen_files(found, splits, file), (names, entries))
 
 
 def read_folder(folder: Path, splits: Sequence[str]) -> LabelledImages:
     """The images below a folder. Class names come from a list in it, or from the data set that it is a split of."""
-    images = chosen_files(by_folder(folder, images_below(folder)), splits, folder)
-    above = folder.resolve().parents[:2]
-    for place in (folder, folder / "labels", folder / "images", *above):
+    images = chosen_files(by_folder(folder, find_files(folder, IMAGE_SUFFIXES)), splits, folder)
+    for place in (folder, folder / "labels", folder / "images", *folder.resolve().parents[:2]):
         if description := description_in(place):
-            names, entries = _description(description)
-            return _read(folder, folder, images, names, keypoints="kpt_shape" in entries)
+            return _read(folder, folder, images, _description(description))
         if listing := next(filter(Path.is_file, (place / name for name in NAME_LISTS)), None):
-            return _read(folder, folder, images, dict(enumerate(lines_of(listing))), keypoints=False)
+            return _read(folder, folder, images, (dict(enumerate(lines_of(listing))), {}))
     raise InputError(f"{folder}: its classes have no names. Add classes.txt, with one name a line, or a data.yaml.")
 
 
-def _description(file: Path) -> tuple[dict[int, str], dict[str, list[str]]]:
+def _description(file: Path) -> Description:
     with reading(file, "a YOLO description", "It needs `names`."):
         # The base loader keeps every value as text, so that a class called `no` does not become False.
         content = yaml.load(read_text(file), yaml.BaseLoader)
@@ -73,7 +74,7 @@ def _images_at(place: str, description: Path, bases: Sequence[str]) -> list[Path
     if not (found := next(filter(Path.exists, tried), None)):
         raise InputError(f"{description}: names {place}, which does not exist. Correct the path.")
     if found.is_dir():
-        return images_below(found)
+        return unlabelled_files(found, IMAGE_SUFFIXES).items
     lines = lines_of(found)
     if all((found.parent / line).is_file() for line in lines):
         return [found.parent / line for line in lines]
@@ -81,15 +82,14 @@ def _images_at(place: str, description: Path, bases: Sequence[str]) -> list[Path
     return [index.find(found, line, line.partition("/")[2]) for line in lines]
 
 
-def _read(
-    origin: Path, root: Path, images: Sequence[Path], names: Mapping[int, str], *, keypoints: bool
-) -> LabelledImages:
+def _read(origin: Path, root: Path, images: Sequence[Path], description: Description) -> LabelledImages:
+    names, entries = description
     for folder in sorted({image.parent for image in images}):
         _check_pairs(folder)
     records = []
     for image in images:
         file, size = _label_file(image), upright_size(image)
-        rows = [line.split()[: 5 if keypoints else None] for line in lines_of(file)] if file else []
+        rows = [line.split()[: 5 if "kpt_shape" in entries else None] for line in lines_of(file)] if file else []
         records.append(Record(file or origin, image, [_box(row, file or origin, names, size) for row in rows]))
     return gathered(origin, root, records)
 

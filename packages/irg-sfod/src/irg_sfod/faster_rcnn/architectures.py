@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from da_core import InputError
+from da_core.data.images import upright_size
 from da_core.models.backbones import load_backbone
 from detectron2.config import CfgNode, get_cfg
 
 from irg_sfod.boxes import LabelledImages, areas
-from irg_sfod.checkpoints import load_exactly
-from irg_sfod.detector import Detector
-from irg_sfod.readers.records import upright_size
+from irg_sfod.faster_rcnn.detector import Detector
+from irg_sfod.io.checkpoints import load_exactly
 from irg_sfod.recipes import Training
 
 # ResNet with a three-level, 64-channel pyramid and small heads. Its normalisation is live, so that it

@@ -1,40 +1,44 @@
-"""Between plain values and detectron2's own configs and networks."""
+"""Between a `SavedDetector`'s plain values and detectron2's own configs and networks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 from da_core import InputError
-from da_core.console import notes
+from da_core.console import notes, progress
 from da_core.errors import reading
-from da_core.report import Report
-from da_core.storage.model_folder import StoredModel, prefixed
+from da_core.models.devices import pick_device
 from da_core.storage.outputs import staged
 from detectron2.config import CfgNode, downgrade_config, get_cfg, upgrade_config
 from detectron2.data import MetadataCatalog
 
-from irg_sfod.checkpoints import load_exactly
-from irg_sfod.detector import Detector
-from irg_sfod.models import CLASSES, CONFIG, METHOD, WEIGHTS, SavedDetector, flattened
-from irg_sfod.recipes import Recipe
+from irg_sfod.boxes import Detections
+from irg_sfod.faster_rcnn.detector import Detector
+from irg_sfod.io.checkpoints import load_exactly
+from irg_sfod.io.models import CLASSES, CONFIG, WEIGHTS, SavedDetector, flattened
 
 
-def save(detector: Detector, out: Path, recipe: Recipe, report: Report | None = None) -> None:
-    details = {"classes": detector.classes, "settings": recipe.model_dump(), "config": _plain(detector.config)}
-    StoredModel(METHOD, details, prefixed("detector", detector.network.state_dict())).save(out, report)
+def saved(detector: Detector) -> SavedDetector:
+    weights = {name: value.numpy(force=True) for name, value in detector.network.state_dict().items()}
+    return SavedDetector(_plain(detector.config), detector.classes, weights)
 
 
-def built(model: SavedDetector, device: torch.device) -> Detector:
+def built(model: SavedDetector, device: str) -> Detector:
     with reading(model.origin, "a detector", "Correct its config."):
-        detector = Detector.build(_over(get_cfg(), model.config), model.classes, device)
+        detector = Detector.build(_over(get_cfg(), model.config), model.classes, pick_device(device))
     load_exactly(detector.network, {name: torch.tensor(value) for name, value in model.weights.items()}, model.origin)
     return detector
 
 
-def export(detector: Detector, out: Path) -> None:
+def detect(model: SavedDetector, files: Sequence[Path], device: str) -> list[Detections]:
+    return list(built(model, device).detect(progress(files, "detecting")))
+
+
+def export(model: SavedDetector, out: Path) -> None:
     """The files that detectron2's own trainer leaves, and the class names."""
-    config = _plain(detector.config)
+    config = _plain((detector := built(model, "cpu")).config)
     config["MODEL"]["WEIGHTS"] = str(out.resolve() / WEIGHTS)
     state = detector.network.state_dict()  # its metadata tells detectron2 that no layer needs converting
     state.update({name: value.contiguous() for name, value in state.items()})
@@ -71,6 +75,6 @@ def _over(defaults: CfgNode, values: dict[str, Any]) -> CfgNode:
 
 def _plain(config: CfgNode) -> dict[str, Any]:
     """A config as JSON values, without the device that it happens to run on."""
-    values: dict[str, Any] = yaml.safe_load(config.dump())
+    values = yaml.safe_load(config.dump())
     del values["MODEL"]["DEVICE"]
     return values

@@ -1,6 +1,6 @@
 """The weak and strong views of an image. Pixels are uint8, 3 × H × W, RGB. Chance comes from torch's generator."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -9,10 +9,12 @@ from torch.nn import functional as F
 from torchvision.ops import box_area, clip_boxes_to_image
 from torchvision.transforms import v2
 
+from irg_sfod.boxes import UNSURE
 from irg_sfod.recipes import Views
 
-UNSURE = -1
-"""The label of a region that is neither an object nor background."""
+# The boxes to learn from in one image (N × 4), and their labels (N).
+type Targets = tuple[Tensor, Tensor]
+
 LEAST_VISIBLE, BLUR_RADIUS = 0.4, 4
 
 _COLOUR = v2.Compose(
@@ -29,20 +31,6 @@ _ERASE = v2.Compose(
         v2.RandomErasing(0.3, (0.02, 0.2), (0.05, 8), value=1),
     ]
 )
-
-
-@dataclass(frozen=True)
-class Example:
-    """An image to learn from, with boxes (N × 4) and their labels (N)."""
-
-    pixels: Tensor
-    corners: Tensor
-    labels: Tensor
-
-    def mirrored(self) -> Self:
-        x0, y0, x1, y1 = self.corners.unbind(1)
-        width = self.pixels.shape[2]
-        return replace(self, pixels=self.pixels.flip(2), corners=torch.stack([width - x1, y0, width - x0, y1], 1))
 
 
 @dataclass(frozen=True)
@@ -75,9 +63,14 @@ class StrongView:
         clipped = clip_boxes_to_image(moved, self.pixels.shape[1:])
         return clipped, box_area(clipped) / box_area(moved).clamp_min(1e-9)
 
-    def example(self, corners: Tensor, labels: Tensor) -> Example:
+    def targets(self, corners: Tensor, labels: Tensor) -> Targets:
         corners, visible = self.place(corners)
-        return Example(self.pixels, corners[visible > 0], labels.where(visible >= LEAST_VISIBLE, UNSURE)[visible > 0])
+        return corners[visible > 0], labels.where(visible >= LEAST_VISIBLE, UNSURE)[visible > 0]
+
+
+def mirrored(pixels: Tensor, corners: Tensor) -> tuple[Tensor, Tensor]:
+    x0, y0, x1, y1 = corners.unbind(1)
+    return pixels.flip(2), torch.stack([pixels.shape[2] - x1, y0, pixels.shape[2] - x0, y1], 1)
 
 
 def flips(views: Views) -> bool:

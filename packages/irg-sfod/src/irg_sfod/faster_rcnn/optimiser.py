@@ -1,8 +1,7 @@
 """What source training and adaptation share: the order of images, and optimiser steps that survive a bad batch."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,6 @@ from irg_sfod.recipes import Optimiser
 WARM_UP = 0.08
 # The authors' 70,000 steps warm up for 1,000, from a thousandth of the rate, and drop at 50,000.
 RISE_UNTIL, RISE_FROM, DROP_AT = 1 / 70, 0.001, 5 / 7
-MOST_SKIPPED = 0.1
 
 
 def batches(images: int, steps: int, size: int) -> list[list[int]]:
@@ -22,21 +20,22 @@ def batches(images: int, steps: int, size: int) -> list[list[int]]:
     return [order[start : start + size] for start in range(0, len(order), size)]
 
 
-class Descent:
+class GuardedOptimiser:
     """An optimiser with its schedule. A step whose loss or gradient is not finite is skipped, and counted."""
 
-    def __init__(self, weights: Iterable[nn.Parameter], settings: Optimiser, steps: int) -> None:
-        self.weights = [weight for weight in weights if weight.requires_grad]
-        self.settings, self.steps, self.skipped = settings, steps, 0
-        self.optimiser = (
+    def __init__(self, network: nn.Module, settings: Optimiser, steps: int) -> None:
+        self.weights = [weight for weight in network.parameters() if weight.requires_grad]
+        self.settings, self.steps = settings, steps
+        self.inner = (
             torch.optim.AdamW(self.weights, weight_decay=settings.decay, fused=True)
             if settings.kind == "adamw"
             else torch.optim.SGD(self.weights, momentum=0.9, weight_decay=settings.decay)
         )
 
     @property
-    def diverged(self) -> bool:
-        return self.skipped > MOST_SKIPPED * self.steps
+    def skipped(self) -> float:
+        """The share of all steps that were skipped. The count is kept in the group, which a checkpoint holds."""
+        return self.inner.param_groups[0].get("skipped", 0) / self.steps
 
     def rate(self, index: int) -> float:
         done = index / self.steps
@@ -49,8 +48,8 @@ class Descent:
 
     def step(self, index: int, losses: Callable[[], Mapping[str, Tensor]]) -> Mapping[str, Tensor]:
         """Descend on the sum of the losses and return them; or, having skipped, return none."""
-        self.optimiser.param_groups[0]["lr"] = self.rate(index)
-        self.optimiser.zero_grad()
+        (group := self.inner.param_groups[0])["lr"] = self.rate(index)
+        self.inner.zero_grad()
         try:
             terms = losses()
             total = torch.stack(list(terms.values())).sum()
@@ -59,14 +58,7 @@ class Descent:
             if not torch.stack([total, *sums]).isfinite().all():
                 raise FloatingPointError
         except FloatingPointError:  # detectron2 raises it too, for proposals that are not finite
-            self.skipped += 1
+            group["skipped"] = group.get("skipped", 0) + 1
             return {}
-        self.optimiser.step()
+        self.inner.step()
         return terms
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"optimiser": self.optimiser.state_dict(), "skipped": self.skipped}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.skipped = state["skipped"]

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
-from da_core.data.images import open_image
+from da_core.data.images import open_image, upright_size
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.modeling.roi_heads import Res5ROIHeads
@@ -19,30 +19,22 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from irg_sfod.boxes import Detections
-from irg_sfod.pooling import aligned
-from irg_sfod.readers.records import upright_size
-from irg_sfod.views import UNSURE, Example
+from irg_sfod.boxes import UNSURE, Detections
+from irg_sfod.faster_rcnn.augmentation import Targets
 
 # On a CPU, batches larger than this are no faster.
 BATCH_PIXELS = 250_000
 BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
-@dataclass(frozen=True)
-class Features:
-    """The backbone's maps of a batch, and each image's height and width."""
+class Features(NamedTuple):
+    """A batch as detectron2's `ImageList`, and the backbone's maps of it."""
 
-    maps: dict[str, Tensor]
     images: Any
-
-    @property
-    def sizes(self) -> list[tuple[int, int]]:
-        return self.images.image_sizes
+    maps: dict[str, Tensor]
 
 
-@dataclass(frozen=True)
-class Sight:
+class Output(NamedTuple):
     """What a detector makes of one image: its proposals, best first, their features, and its detections."""
 
     proposals: Tensor
@@ -50,9 +42,6 @@ class Sight:
     corners: Tensor
     labels: Tensor
     scores: Tensor
-
-    def detections(self) -> Detections:
-        return Detections(*(part.numpy(force=True) for part in (self.corners, self.labels, self.scores)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +64,7 @@ class Detector:
         return cls(config, tuple(classes), network)
 
     def copy(self) -> Self:
-        return type(self)(self.config, self.classes, copy.deepcopy(self.network))
+        return replace(self, network=copy.deepcopy(self.network))
 
     @property
     def device(self) -> torch.device:
@@ -104,31 +93,27 @@ class Detector:
 
     def features(self, pixels: Sequence[Tensor]) -> Features:
         images = self.batch(pixels)
-        return Features(self.network.backbone(images.tensor), images)
+        return Features(images, self.network.backbone(images.tensor))
 
     def regions(self, features: Features, corners: Sequence[Tensor]) -> Tensor:
         """The box head's features of each image's boxes, one row a box."""
         heads, boxes = self.network.roi_heads, [Boxes(image) for image in corners]
         if isinstance(heads, Res5ROIHeads):
             return heads.res5(heads.pooler([features.maps[name] for name in heads.in_features], boxes)).mean((2, 3))
-        maps, (first, *others) = [features.maps[name] for name in heads.box_in_features], heads.box_pooler.level_poolers
-        if maps[0].is_cpu and not others and getattr(first, "aligned", False) and first.sampling_ratio > 0:
-            pooled = aligned(maps[0], corners, first.spatial_scale, first.output_size[0], first.sampling_ratio)
-        else:
-            pooled = heads.box_pooler(maps, boxes)
-        return heads.box_head(pooled).flatten(1)
+        maps = [features.maps[name] for name in heads.box_in_features]
+        return heads.box_head(heads.box_pooler(maps, boxes)).flatten(1)
 
     @torch.no_grad()
-    def look(self, pixels: Sequence[Tensor]) -> list[Sight]:
+    def run(self, pixels: Sequence[Tensor]) -> list[Output]:
         self.network.eval()
         features, predictor = self.features(pixels), self.network.roi_heads.box_predictor
-        proposals, _ = self.network.proposal_generator(features.images, features.maps)
+        proposals, _ = self.network.proposal_generator(*features)
         corners = [image.proposal_boxes.tensor for image in proposals]
         regions = self.regions(features, corners)
         found, _ = predictor.inference(predictor(regions), proposals)
         found = [image[image.pred_boxes.nonempty()] for image in found]
         return [
-            Sight(boxes, rows, image.pred_boxes.tensor, image.pred_classes, image.scores)
+            Output(boxes, rows, image.pred_boxes.tensor, image.pred_classes, image.scores)
             for boxes, rows, image in zip(corners, regions.split(list(map(len, corners))), found, strict=True)
         ]
 
@@ -140,16 +125,15 @@ class Detector:
         loaded = ((self.read(file, zoom), upright_size(file)) for file in files)
         for (height, width), alike in groupby(loaded, lambda image: image[0].shape[1:]):
             while batch := list(islice(alike, max(BATCH_PIXELS // (height * width), 1))):
-                for sight, (_, size) in zip(self.look([pixels for pixels, _ in batch]), batch, strict=True):
-                    found = sight.detections()
-                    corners = found.corners * ([size[0] / width, size[1] / height] * 2)
-                    yield Detections(corners, found.labels, found.scores)
+                for output, (_, size) in zip(self.run([pixels for pixels, _ in batch]), batch, strict=True):
+                    corners, labels, scores = (part.numpy(force=True) for part in output[2:])
+                    yield Detections(corners * ([size[0] / width, size[1] / height] * 2), labels, scores)
 
-    def losses(self, features: Features, examples: Sequence[Example]) -> dict[str, Tensor]:
+    def losses(self, features: Features, examples: Sequence[Targets]) -> dict[str, Tensor]:
         """Faster R-CNN's four terms, in which nothing that overlaps an unsure region counts as background."""
         targets, unsure = [], []
-        for example, size in zip(examples, features.sizes, strict=True):
-            corners, labels = example.corners.to(self.device), example.labels.to(self.device)
+        for example, size in zip(examples, features.images.image_sizes, strict=True):
+            corners, labels = (part.to(self.device) for part in example)
             sure = labels != UNSURE
             targets.append(Instances(size, gt_boxes=Boxes(corners[sure]), gt_classes=labels[sure]))
             unsure.append(corners[~sure])
@@ -177,7 +161,7 @@ class Detector:
         for image, spared in zip(labels, unsure, strict=True):
             image[(image == 0) & _touches(Boxes.cat(anchors).tensor, spared, rpn.anchor_matcher)] = -1
         losses = rpn.losses(anchors, logits, labels, deltas, matched)
-        return rpn.predict_proposals(anchors, logits, deltas, features.sizes), losses
+        return rpn.predict_proposals(anchors, logits, deltas, features.images.image_sizes), losses
 
 
 def _touches(corners: Tensor, regions: Tensor, matcher: Any) -> Tensor:

@@ -1,22 +1,23 @@
-"""Reading a detector without detectron2: one of our model folders, or a detectron2 config with its checkpoint."""
+"""A detector as plain values, from one of our model folders or from a detectron2 config with its checkpoint."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
-from da_core import InputError
+from da_core import AnyPath, InputError, Predictor
 from da_core.data import Array
+from da_core.data.arrays import ORIGIN, is_path
 from da_core.data.tables import read_text
 from da_core.errors import existing, reading
 from da_core.settings import merged
-from da_core.storage.model_folder import StoredModel, under, unpacking
+from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
-from irg_sfod.readers.records import lines_of, plain_name
+from irg_sfod.boxes import BoxPredictions, Images
+from irg_sfod.io.records import lines_of, plain_name
 from irg_sfod.worker import call
 
-METHOD = "irg-sfod"
 CONFIG, WEIGHTS, CLASSES = "config.yaml", "model_final.pth", "classes.txt"
 # The first choice is detectron2's default.
 SUPPORTED: dict[str, list[object]] = {
@@ -29,17 +30,34 @@ SUPPORTED: dict[str, list[object]] = {
 
 
 @dataclass(frozen=True)
-class SavedDetector:
-    """A detector as plain values: a whole detectron2 config, class names, and the weights that `origin` held."""
+class SavedDetector(Predictor):
+    """A whole detectron2 config, class names, and the weights that `origin` held."""
 
     config: dict[str, Any]
     classes: tuple[str, ...]
     weights: Mapping[str, Array]
-    origin: Path
+    origin: Path = ORIGIN
+
+    def predict(self, data: Images, device: str = "auto") -> BoxPredictions:
+        return BoxPredictions(data.ids, call("faster_rcnn.conversion:detect", self, data.items, device), self.classes)
+
+    def state(self) -> State:
+        return {"classes": self.classes, "config": self.config}, prefixed("detector", self.weights)
+
+    @classmethod
+    def restore(cls, stored: StoredModel) -> Self:
+        details = stored.details
+        return cls(details["config"], tuple(details["classes"]), under("detector", stored.weights), stored.folder)
 
 
-def read_model(model: Path, weights: Path | None = None, classes: Path | None = None) -> SavedDetector:
-    """From a model folder, a detectron2 config, or a folder with detectron2's `config.yaml`."""
+def files_of(model: Any, *parts: Any) -> list[Path]:
+    """The files of a detector that an output could land on."""
+    names = [model, Path(model, CLASSES), Path(model).parent / CLASSES, *parts] if is_path(model) else []
+    return [Path(name) for name in names if name and Path(name).exists()]
+
+
+def read_own_detector(model: Path, weights: AnyPath | None, classes: AnyPath | None) -> SavedDetector | None:
+    """From a detectron2 config, or a folder with detectron2's `config.yaml`. None if `model` is neither."""
     if (existing(model) / CONFIG).is_file() and not (model / "model.json").exists():
         model = model / CONFIG
     match model.suffix.lower() if model.is_file() else "":
@@ -48,13 +66,10 @@ def read_model(model: Path, weights: Path | None = None, classes: Path | None = 
         case ".py":
             raise InputError(f"{model}: a config written in Python would have to be run. Give one in YAML.")
         case ".yaml" | ".yml":
-            return _own_detector(model, weights, classes)
+            return _imported(model, Path(weights or model.with_name(WEIGHTS)), classes)
     if weights or classes:
         raise InputError(f"{model} is not a detectron2 config. Leave out --weights and --classes, or give one.")
-    stored = StoredModel.load(model, METHOD)
-    with unpacking(model):
-        config, names = stored.details["config"], tuple(stored.details["classes"])
-    return SavedDetector(config, names, under("detector", stored.weights), model)
+    return None
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -65,8 +80,8 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _own_detector(file: Path, weights: Path | None, classes: Path | None) -> SavedDetector:
-    from irg_sfod.checkpoints import read_checkpoint
+def _imported(file: Path, weights: Path, classes: AnyPath | None) -> SavedDetector:
+    from irg_sfod.io.checkpoints import read_checkpoint
 
     given = flattened(config := _with_bases(file))
     for key, choices in SUPPORTED.items():
@@ -74,15 +89,15 @@ def _own_detector(file: Path, weights: Path | None, classes: Path | None) -> Sav
             usable = " or ".join(map(str, choices))
             raise InputError(f"{file}: {key} is {given[key]}. Give a Faster R-CNN, in which it is {usable}.")
     names, count = None, given.get("MODEL.ROI_HEADS.NUM_CLASSES", 80)
-    if classes or file.with_name(CLASSES).is_file():
-        names = tuple(map(plain_name, lines_of(classes or file.with_name(CLASSES))))
+    if (listing := Path(classes or file.with_name(CLASSES))).is_file() or classes:
+        names = tuple(map(plain_name, lines_of(listing)))
         if not len(names) == len(set(names)) == count:
             raise InputError(f"{file} has {count} classes. Give --classes a file with {count} different names.")
     # MODEL.WEIGHTS is no guide: in a trained model's config it names the weights that training started from.
-    if not (weights := weights or file.with_name(WEIGHTS)).is_file():
+    if not weights.is_file():
         raise InputError(f"{weights}: no such file. Give the trained checkpoint as --weights.")
     arrays = read_checkpoint(weights)
-    config, built_in_names = call("completed", config, file)
+    config, built_in_names = call("faster_rcnn.conversion:completed", config, file)
     return SavedDetector(config, names or built_in_names, arrays, weights)
 
 

@@ -10,22 +10,20 @@ from typing import Any
 from da_core import InputError
 from da_core.console import note_left_out
 from da_core.data import Unlabelled
-from da_core.data.images import require_one_scale
 from da_core.data.tables import read_text
 from da_core.errors import reading
 
 from irg_sfod.boxes import LabelledImages
-from irg_sfod.readers.records import Box, ImageIndex, Record, gathered, plain_name
-from irg_sfod.readers.splits import chosen_files, in_other_splits, split_in
+from irg_sfod.io.records import Box, ImageIndex, Record, gathered, plain_name
+from irg_sfod.io.splits import chosen_files, in_other_splits, split_in
 
 KIND, CURE = "COCO JSON", "It needs `images`, `categories` and, for boxes, `annotations`."
 
 
-@dataclass(frozen=True)
-class Catalogue:
+@dataclass(frozen=True, kw_only=True)
+class Catalogue(Unlabelled[list[Path]]):
     """A COCO file's images, with the ids that its results must use: one for each image, and one a class name."""
 
-    images: Unlabelled[list[Path]]
     image_ids: list[Any]
     category_ids: dict[str, Any]
 
@@ -40,18 +38,16 @@ def table_for(folder: Path, tables: list[Path], splits: Sequence[str]) -> Path:
 
 def catalogue(file: Path) -> Catalogue:
     with reading(file, KIND, CURE):
-        content = _content(file)
-        root, paths = _images(file, content)
-        images = Unlabelled(file, [path.relative_to(root).as_posix() for path in paths.values()], list(paths.values()))
-        require_one_scale(images.items)
+        content, root, paths = _opened(file)
+        ids = [path.relative_to(root).as_posix() for path in paths.values()]
         names = {plain_name(entry["name"]): entry["id"] for entry in content["categories"]}
-        return Catalogue(images, [entry["id"] for entry in content["images"]], names)
+        numbers = [entry["id"] for entry in content["images"]]
+    return Catalogue(file, ids, list(paths.values()), image_ids=numbers, category_ids=names)
 
 
 def read(file: Path) -> LabelledImages:
     with reading(file, KIND, CURE):
-        content = _content(file)
-        root, paths = _images(file, content)
+        content, root, paths = _opened(file)
         names = {key: plain_name(entry["name"]) for key, entry in _by_id(file, content, "categories").items()}
         boxes: dict[str, list[Box]] = {key: [] for key in paths}
         for entry in content["annotations"]:
@@ -76,12 +72,6 @@ def _are_results(file: Path) -> bool:
         return stream.read(64).lstrip().startswith(b"[")
 
 
-def _content(file: Path) -> Any:
-    if _are_results(file):
-        raise InputError(f"{file}: holds a detector's predictions, not true labels. Give the labelled images.")
-    return json.loads(read_text(file))
-
-
 def _by_id(file: Path, content: Any, table: str) -> dict[str, Any]:
     for key, count in Counter(str(entry["id"]) for entry in content[table]).most_common(1):
         if count > 1:
@@ -89,8 +79,11 @@ def _by_id(file: Path, content: Any, table: str) -> dict[str, Any]:
     return {str(entry["id"]): entry for entry in content[table]}
 
 
-def _images(file: Path, content: Any) -> tuple[Path, dict[str, Path]]:
-    folder = file.absolute().parent
+def _opened(file: Path) -> tuple[Any, Path, dict[str, Path]]:
+    """The file's content, the folder of its images, and each image under its id."""
+    if _are_results(file):
+        raise InputError(f"{file}: holds a detector's predictions, not true labels. Give the labelled images.")
+    content, folder = json.loads(read_text(file)), file.absolute().parent
     index = ImageIndex(folder.parent if folder.name.lower() in ("annotations", "labels") else folder)
     # `instances_val2017.json` describes the folder `val2017`, whose names other splits may repeat.
     subsets = file.stem.partition("_")[2], file.stem.rpartition("_")[2]
@@ -103,4 +96,4 @@ def _images(file: Path, content: Any) -> tuple[Path, dict[str, Path]]:
     folders = {path.parent for path in paths.values()}
     unlisted = {image for image in index.images if image.parent in folders} - set(paths.values())
     note_left_out(file, len(unlisted), "that it does not list", "image")
-    return index.root, paths
+    return content, index.root, paths

@@ -68,16 +68,11 @@ def load_exactly(network: torch.nn.Module, weights: Mapping[str, Tensor], origin
         {name: value for name, value in state.items() if not any(part in name for part in _NOT_WEIGHTS)}
         for state in (network.state_dict(), weights)
     )
-    faults = [
-        f"{name} has the shape {list(given[name].shape)}, where the config needs {list(wanted[name].shape)}"
-        for name in wanted
-        if name in given and given[name].shape != wanted[name].shape
-    ]
-    faults += [f"it lacks {name}" for name in wanted if name not in given]
-    faults += [f"the config has no place for {name}" for name in given if name not in wanted]
-    if faults:
-        more = f", and {len(faults) - 1} more" if faults[1:] else ""
-        raise InputError(f"{origin} does not fit its config: {faults[0]}{more}. Give the config it was trained with.")
+    for name in sorted(wanted.keys() | given.keys()):
+        has, needs = (list(state[name].shape) if name in state else "nothing" for state in (given, wanted))
+        if has != needs:
+            fault = f"for {name} it has {has}, where the config needs {needs}"
+            raise InputError(f"{origin} does not fit its config: {fault}. Give the config it was trained with.")
     if broken := next((name for name, value in given.items() if not value.isfinite().all()), None):
         raise InputError(f"{origin}: {broken} is not finite, so its training had diverged. Give an earlier checkpoint.")
     state = network.state_dict()

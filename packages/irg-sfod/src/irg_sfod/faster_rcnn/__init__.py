@@ -1,0 +1,1 @@
+"""The detector itself. This folder needs detectron2, so `worker` runs it."""

@@ -1,0 +1,1 @@
+"""Files: images with boxes, predictions, and stored detectors. None of it needs detectron2."""

@@ -1,0 +1,101 @@
+"""Mean teacher with the instance relation graph.
+
+An EMA teacher gives pseudo-labels on a weak view of each image, and the student learns them on a strong view.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from da_core.training import Trainer
+from torch import Tensor, nn
+
+from irg_sfod.faster_rcnn.augmentation import StrongView, Targets, flips
+from irg_sfod.faster_rcnn.detector import BatchNorm, Detector, Features, Output
+from irg_sfod.faster_rcnn.optimiser import GuardedOptimiser, batches
+from irg_sfod.paper.losses import graph_contrast, graph_distillation, positive_pairs
+from irg_sfod.paper.networks import GraphHeads
+from irg_sfod.recipes import Teaching
+
+
+class MeanTeacher(nn.Module):
+    """A student and a teacher that both start as `start`, with all else that a checkpoint must hold."""
+
+    def __init__(self, start: Detector, settings: Teaching) -> None:
+        super().__init__()
+        self.settings, self.student, self.teacher = settings, start.copy(), start.copy()
+        self.networks = nn.ModuleList([self.student.network, self.teacher.network.requires_grad_(False)])
+        wanted = settings.graph.distillation or settings.graph.contrast
+        self.heads = GraphHeads(start.classifier.in_features).to(start.device) if wanted else None
+        for layer in self.student.network.modules():
+            layer.training = not isinstance(layer, BatchNorm)  # normalisation stays frozen
+
+    def start_epoch(self) -> None:
+        """The paper's threshold is fixed, so there is nothing to prepare."""
+
+    def pseudo_labels(self, output: Output) -> Targets:
+        sure = output.scores > self.settings.labels.threshold
+        return output.corners[sure], output.labels[sure]
+
+    def nodes(self, output: Output, view: StrongView) -> tuple[Tensor, Tensor]:
+        """The teacher's best proposals, which the student pools too, and the teacher's features of them."""
+        return output.proposals[: self.settings.graph.proposals], output.regions[: self.settings.graph.proposals]
+
+    def losses(self, weak: Sequence[Tensor], strong: Sequence[StrongView]) -> dict[str, Tensor]:
+        """L_det, and L_GD and L_GC where they have a weight. Each network's backbone runs once."""
+        pairs = list(zip(self.teacher.run(weak), strong, strict=True))
+        features = self.student.features([view.pixels for view in strong])
+        losses = self.student.losses(features, [view.targets(*self.pseudo_labels(output)) for output, view in pairs])
+        if self.heads:
+            losses |= self._graph_losses(self.heads, features, [self.nodes(*pair) for pair in pairs])
+        return losses
+
+    def _graph_losses(
+        self, heads: GraphHeads, features: Features, nodes: Sequence[tuple[Tensor, Tensor]]
+    ) -> dict[str, Tensor]:
+        """One graph an image; the mean over the images that have any proposal."""
+        (corners, taught), weights = zip(*nodes, strict=True), self.settings.graph
+        learnt = self.student.regions(features, corners).split(list(map(len, corners)))
+        if not (terms := [self._one_graph(heads, *pair) for pair in zip(learnt, taught, strict=True) if len(pair[0])]):
+            return {}
+        distillation, contrast = torch.stack(terms).mean(0)
+        return {"loss_distillation": weights.distillation * distillation, "loss_contrast": weights.contrast * contrast}
+
+    def _one_graph(self, heads: GraphHeads, student: Tensor, teacher: Tensor) -> Tensor:
+        graph, relations = heads.graph, heads.graph.relations(student)
+        distillation = graph_distillation(
+            self.student.classifier(student),
+            self.teacher.classifier(teacher),
+            self.student.classifier(graph(student, relations)),
+            self.teacher.classifier(graph(teacher, graph.relations(teacher))),
+        )
+        contrast = graph_contrast(heads.anchor(student), heads.other(student), positive_pairs(relations))
+        return torch.stack([distillation, contrast])
+
+    @torch.no_grad()
+    def _update_ema(self) -> None:
+        """θᵀ ← keep · θᵀ + (1 − keep) · θˢ."""
+        for teacher, student in zip(self.teacher.network.parameters(), self.student.network.parameters(), strict=True):
+            teacher.lerp_(student, 1 - self.settings.keep)
+
+    def fit(self, files: Sequence[Path], trainer: Trainer) -> float:
+        """Adapt `self.teacher`, and give the share of the steps that were skipped."""
+        settings = self.settings
+        epoch = settings.steps or -(-len(files) // settings.batch)
+        order = batches(len(files), settings.epochs * epoch, settings.batch)
+        optimiser = GuardedOptimiser(self, settings.optimiser, len(order))
+
+        def step(index: int) -> Mapping[str, Tensor]:
+            if index % epoch == 0:
+                self.start_epoch()
+            weak = [self.teacher.read(files[position]) for position in order[index]]
+            weak = [pixels.flip(2) if flips(settings.views) else pixels for pixels in weak]
+            strong = [StrongView.of(pixels, settings.views) for pixels in weak]
+            losses = optimiser.step(index, lambda: self.losses(weak, strong))
+            # Only once an epoch: a teacher that follows every step learns its own mistakes.
+            if (index + 1) % epoch == 0:
+                self._update_ema()
+            return losses
+
+        trainer.run("teach", step, len(order), [self, optimiser.inner])
+        return optimiser.skipped
