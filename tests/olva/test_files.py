@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from da_core.data.splits import TESTING
 from olva import InputError
-from olva.layouts import read_labelled, read_unlabelled
-from olva.nifti import Volume, labels_for
-from olva.structures import find_regions, find_structures, to_classes, to_values
+from olva.io.layouts import read_labelled, read_unlabelled
+from olva.io.nifti import Volume, labels_for
+from olva.io.structures import find_regions, find_structures, nnunet_labels, to_classes, to_values, values_in
 
 VOXELS = np.arange(60, dtype=np.int16).reshape(3, 4, 5)
 AFFINE = np.diag([1.0, 2, 3, 1])
@@ -19,6 +19,11 @@ def saved(path, voxels=VOXELS, affine=AFFINE):
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.Nifti1Image(voxels, affine).to_filename(path)
     return path
+
+
+def structures_of(folder, wanted):
+    (path,), labels = read_labelled(folder).labels, nnunet_labels(folder)
+    return find_structures(values_in(Volume.open(path).labels(), path, labels), wanted, labels, folder)
 
 
 def touched(folder, *names):
@@ -134,7 +139,7 @@ def test_a_folder_of_predictions_is_not_the_truth(tmp_path):
 
 def test_a_copied_prediction_is_not_the_truth_until_it_is_corrected(tmp_path):
     scan = Volume.open(saved(tmp_path / "a.nii"))
-    scan.write_mask(VOXELS % 3, tmp_path / "mask.nii")
+    scan.mask_image(VOXELS % 3).to_filename(tmp_path / "mask.nii")
     with pytest.raises(InputError, match="prediction, unchanged"):
         labels_for(scan, tmp_path / "mask.nii")
     nibabel.Nifti1Image(VOXELS % 2, AFFINE, nibabel.load(tmp_path / "mask.nii").header).to_filename(tmp_path / "b.nii")
@@ -144,7 +149,7 @@ def test_a_copied_prediction_is_not_the_truth_until_it_is_corrected(tmp_path):
 def test_a_description_saved_on_windows_is_read(tmp_path):
     labels = {"background": 0, "côté": [1, 2], "core": 2}
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}, ensure_ascii=False), "cp1252")
-    assert find_regions(tmp_path) == {"côté": [1, 2], "core": [2]}
+    assert find_regions(nnunet_labels(tmp_path)) == {"côté": [1, 2], "core": [2]}
 
 
 def test_earlier_predictions_among_the_scans_are_not_scans(tmp_path):
@@ -160,7 +165,7 @@ def test_a_fourth_axis_scaling_and_metres_read_as_the_clean_file(tmp_path):
     scan = Volume.open(tmp_path / "a.nii")
     np.testing.assert_array_equal(scan.intensities(), VOXELS)
     np.testing.assert_allclose(scan.affine, AFFINE, 1e-6)
-    scan.write_mask(VOXELS, tmp_path / "mask.nii")
+    scan.mask_image(VOXELS).to_filename(tmp_path / "mask.nii")
     mask = nibabel.load(tmp_path / "mask.nii")
     np.testing.assert_array_equal(mask.dataobj, VOXELS[..., None])
     np.testing.assert_array_equal(mask.affine, scan.image.affine)
@@ -203,12 +208,11 @@ def test_damaged_blank_and_huge_scans_are_named(tmp_path):
 def test_structures_can_be_chosen_and_merged(tmp_path):
     mask = np.array([[[0, 205, 420, 421, 850, -3]]], np.int16)
     saved(tmp_path / "images/a.nii"), saved(tmp_path / "labels/a.nii", mask)
-    data = read_labelled(tmp_path)
-    every, chosen = find_structures(data, {}), find_structures(data, {"atrium": [420, 421], "wall": [205]})
+    every, chosen = structures_of(tmp_path, {}), structures_of(tmp_path, {"atrium": [420, 421], "wall": [205]})
     np.testing.assert_array_equal(to_values(to_classes(mask, every), every), mask)
     assert to_values(to_classes(mask, chosen), chosen).ravel().tolist() == [0, 205, 420, 420, 0, 0]
     with pytest.raises(InputError, match="aorta"):
-        find_structures(data, {"aorta": [820]})
+        structures_of(tmp_path, {"aorta": [820]})
 
 
 @pytest.mark.parametrize(
@@ -217,14 +221,14 @@ def test_structures_can_be_chosen_and_merged(tmp_path):
 def test_structures_take_nnunets_names(tmp_path, labels):
     saved(tmp_path / "imagesTr/a_0000.nii"), saved(tmp_path / "labelsTr/a.nii", VOXELS % 3)
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}))
-    assert find_structures(read_labelled(tmp_path), {}) == {"liver": [1], "2": [2]}
+    assert structures_of(tmp_path, {}) == {"liver": [1], "2": [2]}
 
 
 def test_nnunets_ignore_label_is_not_learnt_as_a_structure(tmp_path):
     saved(tmp_path / "imagesTr/a_0000.nii"), saved(tmp_path / "labelsTr/a.nii", VOXELS % 3)
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1, "ignore": 2}}))
     with pytest.raises(InputError, match="ignore label, 2"):
-        find_structures(read_labelled(tmp_path), {})
+        structures_of(tmp_path, {})
 
 
 def test_a_mask_under_any_name_is_not_taken_for_a_scan(tmp_path):

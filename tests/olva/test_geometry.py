@@ -6,15 +6,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from olva import InputError
-from olva.augment import augmented, one_hot
-from olva.geometry import PLANES, Axes, Grid, Window, choose_frame
-from olva.inference import segment
-from olva.intensities import is_ct, normalised, tissue_range
-from olva.model import Model
-from olva.nifti import Volume
+from olva import InputError, load
+from olva.default.sliding_window import Prediction, search
+from olva.io.nifti import Volume
+from olva.preprocessing.augmentation import augmented, one_hot
+from olva.preprocessing.geometry import PLANES, Axes, Grid, Window, choose_frame
+from olva.preprocessing.intensities import is_ct, normalised, tissue_range
+from olva.preprocessing.slices import Stack, balanced, stored
 from olva.recipes import Augmentation
-from olva.slices import Stack, balanced, stored
 from olva.synthetic import MODALITIES, Modality, phantom
 from scipy.spatial.transform import Rotation
 
@@ -41,7 +40,7 @@ def dice(a, b):
 
 @pytest.fixture(scope="module")
 def model(trained):
-    return Model.load(trained, torch.device("cpu"))
+    return load(trained)
 
 
 @pytest.mark.parametrize("tilt", [0, 0.3])
@@ -49,11 +48,11 @@ def test_axis_order_and_flips_do_not_change_the_mask_in_world_space(model, tmp_p
     voxels, truth, affine = phantom(MODALITIES["mr"], 99)
     affine[:3] = Rotation.from_rotvec([tilt, 0, 0]).as_matrix() @ affine[:3]
     scan = nibabel.Nifti1Image(voxels[3:, :-5], affine)
-    expected, _ = segment(model, saved(tmp_path, scan))
+    expected, _ = model.segment(saved(tmp_path, scan))
     assert dice(expected, truth[3:, :-5]) > 80
     for orientation in ORIENTATIONS[bool(tilt) :: 2]:
         turned = saved(tmp_path, scan.as_reoriented(orientation))
-        turned.write_mask(segment(model, turned)[0], tmp_path / "mask.nii")
+        turned.mask_image(model.segment(turned)[0]).to_filename(tmp_path / "mask.nii")
         mask = nibabel.as_closest_canonical(nibabel.load(tmp_path / "mask.nii"))
         np.testing.assert_array_equal(mask.dataobj, expected)
         np.testing.assert_allclose(mask.affine, affine, atol=1e-3)
@@ -61,21 +60,48 @@ def test_axis_order_and_flips_do_not_change_the_mask_in_world_space(model, tmp_p
 
 def test_a_finer_scan_with_thin_slices_is_segmented_as_well(model, tmp_path):
     voxels, truth, affine = phantom(Modality(**vars(MODALITIES["mr"]) | {"shape": (150, 110, 50)}), 99)
-    assert dice(segment(model, saved(tmp_path, nibabel.Nifti1Image(voxels, affine)))[0], truth) > 80
+    assert dice(model.segment(saved(tmp_path, nibabel.Nifti1Image(voxels, affine)))[0], truth) > 80
 
 
 def test_anatomy_is_found_off_centre_in_a_wide_scan(model, tmp_path):
     voxels, truth, affine = phantom(MODALITIES["mr"], 99)
     margins = ((70, 4), (10, 45), (0, 0))
     wide = nibabel.Nifti1Image(np.pad(voxels, margins, constant_values=20), affine)
-    assert dice(segment(model, saved(tmp_path, wide))[0], np.pad(truth, margins)) > 80
+    assert dice(model.segment(saved(tmp_path, wide))[0], np.pad(truth, margins)) > 80
 
 
 @pytest.mark.parametrize(("axis", "count"), [(0, 2), (1, 3)])
 def test_every_organ_of_a_wide_scan_is_segmented(model, tmp_path, axis, count):
     scans, truths, affines = zip(*(phantom(MODALITIES["mr"], seed) for seed in range(count)), strict=True)
-    mask, _ = segment(model, saved(tmp_path, nibabel.Nifti1Image(np.concatenate(scans, axis), affines[0])))
+    mask, _ = model.segment(saved(tmp_path, nibabel.Nifti1Image(np.concatenate(scans, axis), affines[0])))
     assert min(map(dice, np.split(mask, count, axis), truths)) > 75
+
+
+def test_an_organ_that_the_window_cuts_is_followed_beyond_it_however_implausible():
+    window = Window.centred(header((400, 160, 1), np.eye(3)), GRID)
+    voxels = np.zeros((1, 160, 400), np.float32)
+    voxels[0, 70:90, 20:380], scores = 1, itertools.chain([90], itertools.repeat(10))
+
+    def bright(stack, rows):
+        score = next(scores)
+        return Prediction(one_hot(stack.image[rows] > 0, 2), score, torch.full((2,), float(score)), None)
+
+    centres = [found.centre[1] for found in search(window, voxels, bright, [1], "scan")]
+    assert all(np.abs(np.subtract(centres, column)).min() <= 80 for column in range(20, 380))
+
+
+@pytest.mark.parametrize(("shaped", "kept"), [([1], 1), ([], 2)])
+def test_a_separate_implausible_piece_is_kept_only_if_it_has_no_shape_to_judge(shaped, kept, caplog):
+    window = Window.centred(header((480, 160, 1), np.eye(3)), GRID)
+    voxels = np.zeros((1, 160, 480), np.float32)
+    voxels[0, 50:110, 50:110] = voxels[0, 75:85, 400:410] = 1
+
+    def by_size(stack, rows):
+        score = float((marked := stack.image[rows] > 0).sum()) / 10
+        return Prediction(one_hot(marked, 2), score, torch.full((2,), score), None)
+
+    assert len(list(search(window, voxels, by_size, shaped, "scan"))) == kept
+    assert ("left out" in caplog.text) == (kept == 1)
 
 
 def test_a_scan_a_little_wider_than_the_window_loses_no_margin():

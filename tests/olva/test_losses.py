@@ -3,16 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from da_bench.speed.plain import olva as plain
 from hypothesis import given
 from hypothesis import strategies as st
-from olva import losses
-from olva.networks import build
-from olva.optimisers import orthogonalised
-from olva.recipes import Network
-from olva.transport import exact_plan, unbalanced_plan
+from olva.default.muon import orthogonalised
+from olva.default.networks import Hybrid, cross_entropy_and_dice
+from olva.default.self_training import unbalanced_plan
+from olva.paper import losses
+from olva.paper.losses import exact_plan
+from olva.paper.networks import UNet, Vae
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from speed.plain import olva as plain
 from torch.distributions import Normal, kl_divergence
 
 
@@ -43,7 +44,7 @@ def test_kl_agrees_with_torch_distributions():
 
 def test_soft_masks_minimise_the_default_loss():
     logits = torch.randn(2, 3, 8, 8, requires_grad=True)
-    losses.cross_entropy_and_dice(logits, logits.detach().softmax(1)).backward()
+    cross_entropy_and_dice(logits, logits.detach().softmax(1)).backward()
     assert logits.grad.abs().max() < 1e-7
 
 
@@ -76,11 +77,11 @@ def test_orthogonalising_keeps_singular_vectors_and_evens_their_values():
 
 
 def test_network_sizes():
-    vae, hybrid = (sum(p.numel() for p in build(Network(kind=kind), 4, 256).parameters()) for kind in ("vae", "hybrid"))
+    vae, hybrid = (sum(p.numel() for p in kind(4, 256, 128).parameters()) for kind in (Vae, Hybrid))
     assert vae == 1_782_436
     assert hybrid < 2_000_000
 
 
 def test_the_papers_maps_are_thresholded_at_one_half():
     logits = torch.tensor([[-0.1, -2.0], [0.1, -2.0], [0.1, 0.2]])[..., None, None]
-    assert build(Network(kind="unet"), 2, 64).probabilities(logits, 1).argmax(1).flatten().tolist() == [0, 1, 2]
+    assert UNet(2, 64, 2).probabilities(logits, 1).argmax(1).flatten().tolist() == [0, 1, 2]

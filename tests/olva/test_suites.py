@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 from da_bench.datasets import Request, builder
-from da_bench.suite import load_suite
+from da_bench.suites import load_suite
 from da_core.settings import merged, resolve
 from olva import InputError, Options
-from olva.layouts import read_labelled
+from olva.io.layouts import read_labelled
 from olva.recipes import RECIPES
 
 

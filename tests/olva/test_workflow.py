@@ -13,13 +13,15 @@ import pandas as pd
 import pytest
 import torch
 from da_core.training import Trainer
-from olva import InputError, Options, self_training, workflow
-from olva.commands import main
-from olva.evidence import cautions, objections
-from olva.slices import Stack, stored
+from olva import InputError, Options, method
+from olva.commands import workflow
+from olva.default import self_training
+from olva.default.checks import cautions, checks
+from olva.preprocessing.slices import Stack, stored
 from olva.source import solid_classes, usual_classes
 from safetensors.numpy import load_file
 
+KINDS = ("images", "labels")
 BRIEF = {"steps": 4, "batch": 4}
 TINY = {"slicing": {"size": 64}, "source": BRIEF, "adaptation": BRIEF}
 
@@ -43,6 +45,7 @@ def test_adapting_gains_on_the_other_modality(world, trained, tmp_path):
     before, after = (olva.evaluate(model, world / "target").headline for model in (trained, tmp_path))
     assert report.verdict == "adapted"
     assert after > before + 3
+    assert not changed(trained, tmp_path / "source")
     assert (tmp_path / "report.html").read_text().count("data:image/png") == 3
 
 
@@ -56,8 +59,8 @@ def test_harmful_adaptation_returns_the_source_model(world, trained, tmp_path):
 @pytest.mark.parametrize(("name", "value"), [("source_dice", 80), ("target_plausibility", 75), ("size_gap", 0.5)])
 def test_each_sign_of_harm_is_enough(name, value):
     before = {"source_dice": 90, "target_plausibility": 80, "size_gap": 0.2}
-    assert len(objections(before, before | {name: value})) == 1
-    assert not objections(before | {name: value}, before)
+    assert [check.name for check in checks(before, before | {name: value}) if not check.passed] == [name]
+    assert all(check.passed for check in checks(before | {name: value}, before))
 
 
 def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path, capsys):
@@ -65,14 +68,14 @@ def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path,
     scan = nibabel.load(scans / "images/phantom000.nii.gz")
     noise = np.random.default_rng(0).permutation(scan.get_fdata().ravel()).reshape(scan.shape)
     nibabel.Nifti1Image(noise, scan.affine).to_filename(scans / "images/=noise.nii")
-    assert main(["predict", str(trained), str(scans), "--out", str(tmp_path / "masks")]) == 0
+    assert workflow.main(["predict", str(trained), str(scans), "--out", str(tmp_path / "masks")]) == 0
     mask = nibabel.load(tmp_path / "masks/phantom000.nii.gz")
     assert mask.shape == scan.shape
     np.testing.assert_array_equal(mask.affine, scan.affine)
     assert np.unique(mask.dataobj).tolist() == [0, 205, 500, 600]
     assert rows(tmp_path / "masks/plausibility.csv")[0]["id"] == "'=noise.nii"
 
-    assert main(["evaluate", str(trained), str(world / "test"), "--table", str(tmp_path / "scores.csv")]) == 0
+    assert workflow.main(["evaluate", str(trained), str(world / "test"), "--table", str(tmp_path / "scores.csv")]) == 0
     table, dice = rows(tmp_path / "scores.csv"), json.loads(capsys.readouterr().out)["dice"]
     assert 80 < dice == pytest.approx(np.mean([float(row["dice"]) for row in table]), abs=0.01)
     ours, truth = mask.get_fdata() == 205, nibabel.load(scans / "labels/phantom000.nii.gz").get_fdata() == 205
@@ -93,8 +96,40 @@ def test_nnunets_regions_are_scored_into_a_workbook(world, trained, tmp_path):
     assert scores.headline == pytest.approx(table.dice.mean())
 
 
+def test_images_and_arrays_in_memory_give_what_their_files_give(world, trained, tmp_path):
+    scans, masks = ([nibabel.load(file) for file in sorted((world / "test" / kind).iterdir())] for kind in KINDS)
+    pairs, model = [(torch.tensor(scan.get_fdata()), scan.affine) for scan in scans], olva.load(trained)
+    olva.predict(trained, world / "test", tmp_path / "masks")
+    expected = nibabel.load(tmp_path / "masks/phantom000.nii.gz")
+    for given in (scans, pairs, scans[0], pairs[0], (pairs, masks)):
+        found = olva.predict(model, given)[0].image
+        np.testing.assert_array_equal(found.dataobj, expected.dataobj)
+        np.testing.assert_array_equal(found.affine, expected.affine)
+    assert olva.evaluate(model, (pairs, masks)).metrics == olva.evaluate(trained, world / "test").metrics
+    for wrong, message in ((pairs[0][0], "affine"), ([], "no scans")):
+        with pytest.raises(InputError, match=message):
+            olva.predict(model, wrong)
+
+
+def test_a_model_trained_in_memory_adapts_and_is_saved(world, tmp_path):
+    source = tuple([nibabel.load(world / "source" / kind / "phantom000.nii.gz")] for kind in KINDS)
+    model = olva.train(source, options=(options := Options(recipe="olva-1", settings=TINY)))
+    report = olva.adapt(source, nibabel.load(world / "target/images/phantom000.nii.gz"), model=model, options=options)
+    olva.save(model, tmp_path / "before")
+    olva.save(report.predictor, tmp_path / "after")
+    assert changed(tmp_path / "before", tmp_path / "after")
+
+
+def test_a_model_keeps_its_sources_regions(world, tmp_path):
+    source = shutil.copytree(world / "test", tmp_path / "source")
+    (source / "dataset.json").write_text(json.dumps({"labels": {"heart": [205, 500, 600], "blood": [500, 600]}}))
+    olva.train(source, tmp_path / "model", options=Options(settings=TINY))
+    found = olva.evaluate(tmp_path / "model", world / "test").metrics
+    assert [name for name in found if name.startswith("dice/")] == ["dice/heart", "dice/blood"]
+
+
 def test_single_slices_with_upper_case_names_and_no_orientation(world, tmp_path):
-    for kind in ("images", "labels"):
+    for kind in KINDS:
         (tmp_path / "flat" / kind).mkdir(parents=True)
         image = nibabel.Nifti1Image(nibabel.load(world / "test" / kind / "phantom000.nii.gz").dataobj[..., 5], None)
         image.header.set_zooms((2.5, 2.5))
@@ -125,10 +160,10 @@ def test_a_bad_target_scan_is_refused_before_training(world, tmp_path, monkeypat
         olva.adapt(world / "source", target, tmp_path / "out")
 
 
-def test_a_taken_table_is_blamed_on_its_own_option(tmp_path):
+def test_a_taken_table_is_blamed_on_its_own_option(world, trained, tmp_path):
     (table := tmp_path / "scores.csv").touch()
     with pytest.raises(InputError, match="Choose another --table"):
-        olva.evaluate(tmp_path / "model", tmp_path / "scans", table=table)
+        olva.evaluate(trained, world / "test", table=table)
 
 
 def test_a_source_that_holds_the_target_is_refused(world, tmp_path):
@@ -147,13 +182,13 @@ def test_overwriting_leaves_no_mask_of_an_earlier_run(world, trained, tmp_path):
 def test_a_poor_model_comes_with_a_caution(fault):
     sound = {"source_dice": 90, "source_plausibility": 80, "target_plausibility": 75, "size_gap": 0.1}
     assert not cautions(sound, sound)
-    assert "Do not trust" in cautions(sound | fault, sound | fault)
+    assert "Do not trust" in cautions(sound | fault, sound | fault)[0]
 
 
 def test_a_stray_value_in_one_mask_is_not_a_usual_structure():
     masks = torch.tensor([[[[1, 2]]], [[[1, 0]]], [[[1, 0]]]], dtype=torch.uint8)
     with stored(Stack(mask.float(), 1, mask) for mask in masks) as slices:
-        assert usual_classes(slices, 3) == [1]
+        assert usual_classes(slices, range(1, 3)) == [1]
 
 
 def test_a_model_of_another_design_is_refused(world, trained, tmp_path):
@@ -190,7 +225,7 @@ def test_source_only_recipes_leave_the_model_unchanged(world, tmp_path, recipe):
 
 def test_a_run_gives_the_same_weights_when_resumed_or_started_from_its_source_model(world, tmp_path, monkeypatch):
     options = Options(settings=TINY | {"adaptation": BRIEF | {"rounds": 1, "alpha": 0.01}})
-    monkeypatch.setattr(workflow, "judge", lambda *_: ("adapted", ""))
+    monkeypatch.setattr(method, "checks", lambda *_: [])
     olva.train(world / "source", tmp_path / "source", options=options)
     olva.adapt(world / "source", world / "target", tmp_path / "whole", model=tmp_path / "source", options=options)
 
@@ -216,7 +251,7 @@ def test_scattered_structures_are_not_pruned():
     classes = torch.zeros(1, 32, 32, dtype=torch.uint8)
     classes[0, :8, :8], classes[0, 12:20, :8], classes[0, 25:27, 25:27] = 1, 2, 2
     with stored([Stack(classes.float(), 1, classes)]) as slices:
-        assert solid_classes(slices, 3) == [1]
+        assert solid_classes(slices, range(1, 3)) == [1]
 
 
 def test_slices_are_not_held_in_memory():

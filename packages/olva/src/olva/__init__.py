@@ -2,6 +2,9 @@
 
 from da_core import InputError, Options
 
-from olva.commands import adapt, evaluate, predict, train
+from olva.commands import workflow
 
-__all__ = ["InputError", "Options", "adapt", "evaluate", "predict", "train"]
+train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+load, save = workflow.load, workflow.save
+
+__all__ = ["InputError", "Options", "adapt", "evaluate", "load", "predict", "save", "train"]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from da_core import Scores
 from da_core.data import Array
+from scipy import ndimage
 from scipy.spatial import KDTree
 
-from olva.geometry import bounds
+from olva.preprocessing.geometry import bounds
 
 
 @dataclass(frozen=True)
@@ -50,21 +51,12 @@ def summary(scans: Sequence[dict[str, Match]]) -> Scores:
 
 def _surface(mask: Array, axes: Sequence[int]) -> Array:
     """Voxels with a face on the outside, along the given axes: a single slice has an outline, not a lid."""
-    inner = mask.copy()
-    for axis in axes:
-        kept, whole = np.moveaxis(inner, axis, 0), np.moveaxis(mask, axis, 0)
-        kept[1:] &= whole[:-1]
-        kept[:-1] &= whole[1:]
-        kept[[0, -1]] = False
-    return mask & ~inner
+    return mask & ~ndimage.binary_erosion(mask, ndimage.generate_binary_structure(len(axes), 1), axes=axes)
 
 
 def _distances(start: Array, goal: Array, affine: Array) -> Array:
     """From each voxel of one surface to the nearest of the other. Shared voxels need no search."""
-    points, others = (
-        np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape)) @ affine[:3, :3].T
-        for mask in (start & ~goal, goal)
-    )
+    points, others = (np.argwhere(mask) @ affine[:3, :3].T for mask in (start & ~goal, goal))
     # Cells that are not shrunk to their points halve the search from a distance.
     found, _ = KDTree(others, leafsize=64, compact_nodes=False, balanced_tree=False).query(points, workers=-1)
     return np.concatenate([found, np.zeros(np.count_nonzero(start) - len(found))])

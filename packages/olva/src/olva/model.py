@@ -1,21 +1,38 @@
-"""A trained segmenter with all that it needs to read a scan, and its folder."""
+"""A segmenter with all that it needs to read a scan: from the scan to its mask, and how far that can be trusted."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
-from da_core import AnyPath, Report
-from da_core.storage.model_folder import StoredModel, prefixed, under, unpacking
+from da_core import Predictor
+from da_core.console import notes, progress
+from da_core.data import Array
+from da_core.models.devices import pick_device
+from da_core.storage.model_folder import State, StoredModel, prefixed, under
+from nibabel.nifti1 import Nifti1Image
+from torch import Tensor
 
-from olva.geometry import Grid
-from olva.networks import Segmenter, build
+from olva.default.networks import Hybrid
+from olva.default.postprocessing import averaged_views, pruned
+from olva.default.sliding_window import Prediction, search
+from olva.io.layouts import Scans
+from olva.io.nifti import Volume
+from olva.io.structures import to_values
+from olva.paper.networks import Segmenter, UNet, Vae
+from olva.preprocessing.augmentation import one_hot
+from olva.preprocessing.geometry import Grid, Window
+from olva.preprocessing.intensities import normalised, tissue_range
+from olva.preprocessing.slices import Stack
 from olva.recipes import Recipe, Structures
 
-METHOD = "olva"
+BATCH = 8
+NETWORKS = {"hybrid": Hybrid, "vae": Vae, "unet": UNet}
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(Predictor):
     """`solid` lists the classes whose islands are pruned, and `usual` those that plausibility is averaged over."""
 
     recipe: Recipe
@@ -28,16 +45,24 @@ class Model:
 
     @classmethod
     def untrained(
-        cls,
-        recipe: Recipe,
-        grid: Grid,
-        structures: Structures,
-        solid: list[int],
-        usual: list[int],
-        device: torch.device,
-    ) -> "Model":
-        network = build(recipe.network, len(structures), grid.size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return cls(recipe, grid, structures, solid, usual, network)
+        cls, recipe: Recipe, grid: Grid, names: Structures, solid: list[int], usual: list[int], device: torch.device
+    ) -> Self:
+        network = NETWORKS[recipe.network.kind](len(names), grid.size, recipe.network.latent)
+        return cls(recipe, grid, names, solid, usual, network.to(device).to(memory_format=torch.channels_last))
+
+    @classmethod
+    def restore(cls, stored: StoredModel) -> Self:
+        details = stored.details
+        recipe, grid = Recipe.model_validate(details["settings"]), Grid.model_validate(details["grid"])
+        cpu = torch.device("cpu")
+        model = cls.untrained(recipe, grid, details["structures"], details["solid"], details["usual"], cpu)
+        model.network.load_state_dict({k: torch.tensor(v) for k, v in under("network", stored.weights).items()})
+        return replace(model, regions=details.get("regions", {}))
+
+    def state(self) -> State:
+        details = {name: getattr(self, name) for name in ("structures", "regions", "solid", "usual")}
+        details |= {"grid": self.grid.model_dump(), "settings": self.recipe.model_dump()}
+        return details, prefixed("network", self.network.state_dict())
 
     @property
     def classes(self) -> int:
@@ -47,24 +72,67 @@ class Model:
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
-    def save(self, out: Path, report: Report | None = None) -> None:
-        details = {
-            "structures": self.structures,
-            "regions": self.regions,
-            "solid": self.solid,
-            "usual": self.usual,
-            "grid": self.grid.model_dump(),
-            "settings": self.recipe.model_dump(),
-        }
-        StoredModel(METHOD, details, prefixed("network", self.network.state_dict())).save(out, report)
+    def predict(self, data: Scans, device: str = "auto") -> "Masks":
+        self.network.to(pick_device(device))
+        return Masks(self, [Volume.open(file) for file in data.items])
 
-    @classmethod
-    def load(cls, folder: AnyPath, device: torch.device) -> "Model":
-        stored = StoredModel.load(folder, METHOD)
-        with unpacking(folder):
-            details = stored.details
-            recipe, grid = Recipe.model_validate(details["settings"]), Grid.model_validate(details["grid"])
-            model = cls.untrained(recipe, grid, details["structures"], details["solid"], details["usual"], device)
-            model.network.load_state_dict({k: torch.tensor(v) for k, v in under("network", stored.weights).items()})
-            model.regions.update(details.get("regions", {}))
-        return model
+    def segment(self, scan: Volume) -> tuple[Array, float]:
+        """The mask in the scan's own shape and the model's label values, and the plausibility of its first window."""
+        mask, plausibilities = np.zeros(scan.shape, np.uint8), []
+        for window, stack in self.windows(scan):
+            found = self.predict_slices(stack, views=self.recipe.views)
+            np.copyto(mask, window.axes.turn_back(window.restore(found.probabilities)), where=mask == 0)
+            plausibilities.append(found.plausibility)
+        if np.ptp(window.axes.spacing[1:]) > window.axes.spacing[0] + window.grid.pixel_mm:
+            notes.warning("%s: its thick slices lie across the model's plane, so expect a coarse mask", scan.path)
+        return to_values(mask, self.structures), plausibilities[0]
+
+    def windows(self, scan: Volume) -> Iterator[tuple[Window, Stack]]:
+        """The windows that hold a scan's anatomy, the most plausible first, each with its slices."""
+        centred = Window.centred(scan, self.grid)
+        voxels = centred.axes.turn(tissue_range(scan.intensities()))
+        shaped = self.solid if self.recipe.prune else range(self.classes)
+        found = search(centred, voxels, self.predict_slices, shaped, scan.path) if centred.play.any() else [centred]
+        return ((window, Stack(normalised(voxels, window), window.gap)) for window in found)
+
+    @torch.no_grad()
+    def predict_slices(self, stack: Stack, rows: Tensor | None = None, views: bool = False) -> Prediction:
+        """Plausibility is the soft Dice between the mask and the shape that the latent code draws, over structures."""
+        network, size = self.network.eval(), self.grid.size
+        rows = torch.arange(len(stack.image)) if rows is None else rows
+        probabilities, codes = torch.empty(len(rows), self.classes, size, size), []
+        shared, total = torch.zeros(2, self.classes)
+        for part, place in zip(rows.split(BATCH), probabilities.split(BATCH), strict=True):
+            output = network(x := stack.triples(part).to(self.device))
+            p, shape = (network.probabilities(logits, size) for logits in (output.logits, output.shape))
+            place.copy_(p := averaged_views(network, x, p) if views else p)
+            mask = one_hot(p.max(1).indices, self.classes)
+            shared += (mask * shape).sum((0, 2, 3)).cpu()
+            total += (mask + shape).sum((0, 2, 3)).cpu()
+            codes.append(output.code.mean.cpu())
+        by_class = 200 * shared / total.clamp(min=1)
+        plausibility = float(by_class[self.usual].mean())
+        return Prediction(pruned(probabilities, self.solid), plausibility, by_class, torch.cat(codes))
+
+
+class Mask(NamedTuple):
+    image: Nifti1Image
+    plausibility: float
+
+
+@dataclass(frozen=True)
+class Masks:
+    """One `Mask` a scan, made each time that it is read, so that memory does not grow with the number of scans."""
+
+    model: Model
+    scans: list[Volume]
+
+    def __len__(self) -> int:
+        return len(self.scans)
+
+    def __getitem__(self, row: int) -> Mask:
+        mask, plausibility = self.model.segment(self.scans[row])
+        return Mask(self.scans[row].mask_image(mask), plausibility)
+
+    def __iter__(self) -> Iterator[Mask]:
+        return (self[row] for row in progress(range(len(self)), "segmenting"))

@@ -6,8 +6,8 @@ import numpy as np
 from da_core.data import Array
 from torch import Tensor
 
-from olva.geometry import Window
-from olva.nifti import sample_of
+from olva.io.nifti import sample_of
+from olva.preprocessing.geometry import Window
 
 CT_WINDOW = (-250, 650)
 """Hounsfield units, from below fat to above blood with contrast. Air and bone would otherwise take the whole range."""

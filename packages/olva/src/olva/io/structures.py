@@ -1,7 +1,6 @@
 """Between the values in the user's masks and the network's classes: 0 for the background, then 1, 2, …"""
 
 import json
-from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 
@@ -11,41 +10,38 @@ from da_core.data import Array
 from da_core.data.tables import read_text
 from da_core.errors import reading
 
-from olva.layouts import MaskedScans
-from olva.nifti import Volume
 from olva.recipes import MOST_STRUCTURES, Structures
 
 
-def values_in(mask: Array, path: Path) -> list[int]:
-    if len(values := np.unique(mask[mask != 0])) > MOST_STRUCTURES:
+def values_in(mask: Array, path: Path, labels: Structures) -> set[int]:
+    """`labels` are nnU-Net's for the mask's folder."""
+    if len(values := set(np.unique(mask[mask != 0]).tolist())) > MOST_STRUCTURES:
         raise InputError(f"{path}: holds more than {MOST_STRUCTURES} values. Is it a scan rather than a mask?")
-    return values.tolist()
+    if ignored := values.intersection(labels.get("ignore", ())):
+        raise InputError(f"{path}: uses nnU-Net's ignore label, {min(ignored)}. Give only masks that are whole.")
+    return values
 
 
 def covered(mask: Array, values: list[int]) -> Array:
     return reduce(np.logical_or, (mask == value for value in values))
 
 
-def find_structures(source: MaskedScans, wanted: Structures) -> Structures:
+def find_structures(found: set[int], wanted: Structures, labels: Structures, origin: Path) -> Structures:
     """The structures that the user named, or else one for each value in the masks, under nnU-Net's name for it."""
-    found = {value for path in source.labels for value in values_in(Volume.open(path).labels(), path)}
     if len(found) > MOST_STRUCTURES and not wanted:
-        raise InputError(f"{source.inputs.origin}: the masks hold {len(found)} values. Choose some with `structures`.")
+        raise InputError(f"{origin}: the masks hold {len(found)} values. Choose some with `structures`.")
     if not found:
-        raise InputError(f"{source.inputs.origin}: every mask is empty. Give scans with at least one structure marked.")
+        raise InputError(f"{origin}: every mask is empty. Give scans with at least one structure marked.")
     for name, values in wanted.items():
         if found.isdisjoint(values):
             raise InputError(f"structures.{name}: no source mask has {values}. They hold {sorted(found)}.")
-    if wanted:
-        return wanted
-    refuse_ignored(found, labels := nnunet_labels(source.inputs.origin), source.inputs.origin)
     names = {values[0]: name for name, values in labels.items() if len(values) == 1 and not name.isdecimal()}
-    return {names.get(value, str(value)): [value] for value in sorted(found)}
+    return wanted or {names.get(value, str(value)): [value] for value in sorted(found)}
 
 
-def find_regions(folder: Path) -> Structures:
-    """What to score in place of single values, if the folder's labels are nnU-Net's regions, which may overlap."""
-    labels = {name: values for name, values in nnunet_labels(folder).items() if name != "ignore" and any(values)}
+def find_regions(labels: Structures) -> Structures:
+    """What to score in place of single values, if nnU-Net's labels are regions, which may overlap."""
+    labels = {name: values for name, values in labels.items() if name != "ignore" and any(values)}
     return labels if any(len(values) > 1 for values in labels.values()) else {}
 
 
@@ -58,14 +54,6 @@ def nnunet_labels(folder: Path) -> Structures:
         if all(key.isdecimal() and isinstance(name, str) for key, name in labels.items()):
             labels = {name: key for key, name in labels.items()}
         return {name: np.array(values, int, ndmin=1).tolist() for name, values in labels.items()}
-
-
-def refuse_ignored(values: Iterable[int], labels: Structures, origin: Path) -> None:
-    if ignored := set(values).intersection(labels.get("ignore", ())):
-        raise InputError(
-            f"{origin}: uses nnU-Net's ignore label, {min(ignored)}, but olva needs every voxel labelled. "
-            "Give only scans with whole masks."
-        )
 
 
 def to_classes(mask: Array, structures: Structures) -> Array:

@@ -1,6 +1,5 @@
-"""The segmenters. Each takes three neighbouring slices, n × 3 × size × size, and answers for the middle one."""
+"""The paper's segmenters. Each takes three neighbouring slices, n × 3 × size × size, and answers for the middle one."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -8,11 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from olva.losses import cross_entropy_and_dice, dice_loss, squared_error
-from olva.recipes import Network
+from olva.paper.losses import dice_loss, squared_error
 
 SLOPE = 0.3
-PIECE_PIXELS = 2**18
 _PAPER_WIDTHS = (32, 32, 64, 64, 64)
 
 
@@ -78,14 +75,12 @@ class Vae(Segmenter):
         self.encoder = nn.Sequential(*(_halving(*widths) for widths in pairwise((3, *_PAPER_WIDTHS))))
         self.latent = Latent(64 * (size // 32) ** 2, latent, dropout=0.3)
         self.decoder = Decoder(latent, size, structures)
-        self.piece = max(PIECE_PIXELS // size**2, 1)
 
     def features(self, x: Tensor) -> Tensor:
-        return _in_pieces(lambda part: self.encoder(standardised(part)), x, self.piece)
+        return self.encoder(standardised(x))
 
     def decode(self, z: Tensor, code: Code) -> Output:
-        logits = _in_pieces(self.decoder, z, self.piece)
-        return Output(logits, logits, code)
+        return Output(logits := self.decoder(z), logits, code)
 
     def forward(self, x: Tensor) -> Output:
         code = self.latent(self.features(x))
@@ -95,7 +90,7 @@ class Vae(Segmenter):
 class UNet(Segmenter):
     """The paper's layers with skip connections in place of the code. Its code is a fixed standard normal."""
 
-    def __init__(self, structures: int) -> None:
+    def __init__(self, structures: int, size: int, latent: int) -> None:
         super().__init__()
         self.down = nn.ModuleList(_halving(*widths) for widths in pairwise((3, *_PAPER_WIDTHS)))
         widths = ((64, 64), (128, 64), (128, 32), (64, 32), (64, structures))
@@ -104,61 +99,11 @@ class UNet(Segmenter):
         self.up[-1].get_parameter("bias").data.fill_(-3)
 
     def forward(self, x: Tensor) -> Output:
-        skips = _levels(self.down, standardised(x))
+        skips = levels(self.down, standardised(x))
         x = self.up[0](skips.pop())
         for layer in self.up[1:]:
             x = layer(torch.cat([F.leaky_relu(x, SLOPE), skips.pop()], 1))
         return Output(x, x, Code(x.new_zeros(len(x), 2), x.new_zeros(len(x), 2)))
-
-
-class Hybrid(Segmenter):
-    """A U-Net whose decoder also receives the shape drawn from a latent code. Classes share one softmax.
-
-    The answer has half the input's resolution and is trained on each pixel's share of each class, so interpolating
-    its logits places boundaries to within a pixel at a quarter of the cost.
-    """
-
-    WIDTHS = (16, 32, 48, 64, 64)
-    SHAPE_WEIGHT = 0.3
-
-    def __init__(self, structures: int, size: int, latent: int) -> None:
-        super().__init__()
-        widths, side, classes = self.WIDTHS, size // 32, structures + 1
-        self.down = nn.ModuleList(
-            nn.Sequential(_block(before, after, 4 if before == 3 else 3, stride=2), _block(after, after))
-            for before, after in pairwise((3, *widths))
-        )
-        self.latent = Latent(64 * side**2, latent, dropout=0)
-        self.sketch = nn.Sequential(
-            nn.Linear(latent, 64 * side**2), nn.Unflatten(1, (64, side, side)), _doubling(), _block(64, 64)
-        )
-        self.shape = nn.Sequential(_doubling(), _block(64, 24), nn.Conv2d(24, 4 * classes, 3, 1, 1), nn.PixelShuffle(2))
-        self.lift = nn.ModuleList(nn.Sequential(nn.Conv2d(b, a, 1), _doubling()) for a, b in pairwise(widths))
-        self.up = nn.ModuleList(_block(width, width) for width in widths[:-1])
-        self.head = nn.Conv2d(widths[0], classes, 1)
-
-    def forward(self, x: Tensor) -> Output:
-        *skips, x = _levels(self.down, standardised(x))
-        code = self.latent(x)
-        sketch = self.sketch(code.sample() if self.training else code.mean)
-        skips[-1] = skips[-1] + sketch
-        for level in reversed(range(len(skips))):
-            x = self.up[level](self.lift[level](x) + skips[level])
-        return Output(self.head(x), self.shape(sketch), code)
-
-    def loss(self, output: Output, masks: Tensor) -> Tensor:
-        halved = F.avg_pool2d(masks, 2)
-        shape = cross_entropy_and_dice(output.shape, F.avg_pool2d(halved, 2))
-        return cross_entropy_and_dice(output.logits, halved) + self.SHAPE_WEIGHT * shape
-
-    def probabilities(self, logits: Tensor, size: int) -> Tensor:
-        return F.interpolate(logits.contiguous(), size, mode="bilinear").softmax(1)
-
-
-def build(settings: Network, structures: int, size: int) -> Segmenter:
-    if settings.kind == "unet":
-        return UNet(structures)
-    return (Vae if settings.kind == "vae" else Hybrid)(structures, size, settings.latent)
 
 
 def standardised(x: Tensor) -> Tensor:
@@ -168,23 +113,9 @@ def standardised(x: Tensor) -> Tensor:
     return (centred * scale).contiguous(memory_format=torch.channels_last)
 
 
-def _in_pieces(layers: Callable[[Tensor], Tensor], x: Tensor, piece: int) -> Tensor:
-    """For layers that treat each slice alone. On a CPU, a few slices at a time stay in the cache."""
-    return torch.cat([layers(part) for part in x.split(piece)]) if x.is_cpu else layers(x)
-
-
-def _levels(layers: nn.ModuleList, x: Tensor) -> list[Tensor]:
+def levels(layers: nn.ModuleList, x: Tensor) -> list[Tensor]:
     return [x := layer(x) for layer in layers]
 
 
 def _halving(before: int, after: int) -> nn.Module:
     return nn.Sequential(nn.Conv2d(before, after, 3, 2, 1), nn.LeakyReLU(SLOPE, inplace=True))
-
-
-def _doubling() -> nn.Module:
-    return nn.Upsample(scale_factor=2)
-
-
-def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(before, after, kernel, stride, 1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))

@@ -15,7 +15,7 @@ from da_core.data.splits import TRAINING, chosen, split_of
 from da_core.errors import existing
 from da_core.storage.cache import file_digest
 
-from olva.nifti import SUFFIXES
+from olva.io.nifti import SUFFIXES
 
 Scans = Unlabelled[list[Path]]
 MaskedScans = Labelled[list[Path], list[Path]]
@@ -75,11 +75,7 @@ def draw(scans: Scans, count: int | None, seed: int) -> Scans:
     if count and count > len(scans):
         raise InputError(f"{scans.origin}: holds {len(scans)} scans, but target_scans is {count}. Lower it.")
     rows = np.random.default_rng(seed).permutation(np.argsort([file_digest(file) for file in scans.items]))
-    return _subset(scans, rows[:count].tolist())
-
-
-def _subset(scans: Scans, rows: list[int]) -> Scans:
-    return scans.at(rows, [scans.items[row] for row in rows])
+    return scans.take(rows[:count].tolist())
 
 
 def _named(root: Path, scans: list[Path]) -> Scans:

@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from olva.nifti import Volume
+from olva.io.nifti import Volume
 from olva.recipes import Slicing
 
 Direction = tuple[float, float, float]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from olva.networks import standardised
+from olva.paper.networks import standardised
 from olva.recipes import Augmentation
 
 

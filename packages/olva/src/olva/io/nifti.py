@@ -80,15 +80,14 @@ class Volume:
             raise InputError(f"{self.path}: a mask must hold whole numbers. Resample masks by nearest neighbour.")
         return whole.astype(np.int32)
 
-    def write_mask(self, mask: Array, path: Path) -> None:
+    def mask_image(self, mask: Array) -> Nifti1Image:
         """Only geometry is copied from the header: its free text can name the patient."""
-        ours = self.image.header
-        image = type(self.image)(mask.reshape(self.image.shape), None, dtype=mask.dtype)
+        header = self.image.header_class()
         for field in _GEOMETRY:
-            image.header[field] = ours[field]
-        image.header.set_intent("label")
-        image.header["descrip"] = _signature(mask)
-        image.to_filename(path)
+            header[field] = self.image.header[field]
+        header.set_intent("label")
+        header["descrip"] = _signature(mask)
+        return type(self.image)(mask.reshape(self.image.shape), self.image.affine, header, dtype=mask.dtype)
 
 
 def sample_of(voxels: Array) -> Array:

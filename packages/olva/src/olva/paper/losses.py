@@ -1,4 +1,4 @@
-"""The losses. Maps are n × channels × rows × columns, and codes n × K."""
+"""The paper's losses and its coupling. Maps are n × channels × rows × columns, and codes n × K."""
 
 import torch
 from torch import Tensor
@@ -33,9 +33,10 @@ def transport_loss(plan: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return (plan * squared_distances(source, target)).sum()
 
 
-def cross_entropy_and_dice(logits: Tensor, wanted: Tensor) -> Tensor:
-    """For a softmax with the background first. Squares in the Dice term make soft masks its exact minimum."""
-    log_p = logits.contiguous().log_softmax(1)
-    p, y = log_p[:, 1:].exp(), wanted[:, 1:]
-    dice = (2 * (p * y).sum((0, 2, 3)) + 1) / ((p.square() + y.square()).sum((0, 2, 3)) + 1)
-    return -(log_p * wanted).sum(1).mean() + 1 - dice.mean()
+@torch.no_grad()
+def exact_plan(source: Tensor, target: Tensor) -> Tensor:
+    """The optimal transport plan γ = argmin Σ γ_ij ‖s_i − t_j‖² with uniform marginals, by network simplex."""
+    import ot  # takes a second, which predict should not pay
+
+    cost = squared_distances(source, target).cpu().double().nan_to_num(0, 0).numpy()
+    return torch.from_numpy(ot.emd([], [], cost, numItermax=10**7)).to(source)

@@ -1,0 +1,1 @@
+"""NIfTI files, their folder layouts, and the values in their masks."""

@@ -1,0 +1,107 @@
+"""What olva supplies to da-core's workflow: a source-only segmenter, and one adapted candidate."""
+
+from collections.abc import Iterator
+
+import torch
+from da_core import Candidate, InputError, Method, Scores
+from da_core.console import progress
+from da_core.data import Data
+from da_core.storage.model_folder import prefixed
+from da_core.storage.outputs import claimed, vacant_for_table
+from da_core.training import Trainer
+
+from olva.default.checks import cautions, checks, diagnose
+from olva.default.self_training import self_train
+from olva.io.layouts import MaskedScans, Scans, draw
+from olva.io.nifti import Volume
+from olva.model import Model
+from olva.paper.algorithm import align, retrain, supervise
+from olva.preprocessing.geometry import Window
+from olva.preprocessing.slices import stored
+from olva.recipes import RECIPES, Alignment, Retraining, SelfTraining
+from olva.source import Source
+from olva.task import Segmentation
+
+
+class Olva(Method[Model]):
+    task, predictor, recipes = Segmentation(), Model, RECIPES
+
+    @property
+    def falls_back(self) -> bool:
+        return isinstance(self.recipe.adaptation, SelfTraining)
+
+    def read_source(self, source: Data) -> Source:
+        self.source = Source(super().read_source(source), self.recipe, self.resources)
+        return self.source
+
+    def read_target(self, target: Data) -> Scans:
+        scans, ours = self.task.unlabelled(target), self.source.data.inputs.items
+        if shared := {file.resolve() for file in ours} & {file.resolve() for file in scans.items}:
+            raise InputError(f"{min(shared)}: is in both --source and --target. Give each domain a folder of its own.")
+        scans = draw(scans, self.recipe.target_scans, self.options.seed)
+        for path in progress(scans.items, "checking target"):
+            Window.centred(scan := Volume.open(path), self.source.grid)
+            scan.intensities()
+        return scans
+
+    def train(self, source: Source) -> Model:
+        trainer = self._trainer()
+        supervise(model := source.untrained(trainer.device), source.slices, trainer)
+        self.findings.curves |= trainer.curves
+        return model
+
+    def candidates(self, model: Model, source: Source, target: Scans) -> Iterator[Candidate[Model]]:
+        from olva.default.figures import sections  # predict need not wait for matplotlib
+
+        trainer = self._trainer(target.items, prefixed("start", model.network.state_dict()))
+        adapted, home, settings = source.untrained(trainer.device), source.slices, self.recipe.adaptation
+        _require_alike(model, adapted)
+        if not isinstance(settings, Alignment):  # the paper trains from scratch
+            adapted.network.load_state_dict(model.network.state_dict())
+        model.network.to(trainer.device)
+        stacks = (next(model.windows(Volume.open(path)))[1] for path in target.items)
+        away = self.resources.enter_context(stored(progress(stacks, "reading target", len(target))))
+        found = {"before": (before := diagnose(model, home, away))}
+        torch.manual_seed(self.options.seed + 1)  # so that --model gives the same result as training here
+        match settings:
+            case SelfTraining():
+                self_train(adapted, home, away, settings, trainer)
+                change = "The model learnt from its own masks of the target (pseudo-labels)."
+            case Alignment():
+                align(adapted, home, away, settings, trainer)
+                change = "A new model was trained with both domains' latent codes aligned by optimal transport."
+            case Retraining():
+                retrain(adapted, home, away, settings, trainer)
+                change = "The latent layer was retrained to align both domains by optimal transport."
+        final = before
+        if settings:
+            after = found["after"] = diagnose(adapted, home, away)
+            yield (candidate := Candidate(settings.kind, adapted, change, checks(before.figures, after.figures)))
+            final = before if self.falls_back and candidate.objection else after
+        self.findings.cautions += cautions(before.figures, final.figures)
+        self.findings.evidence |= {when: diagnosis.figures for when, diagnosis in found.items()}
+        self.findings.sections += sections(found, adapted, away, target.ids)
+        self.findings.curves |= trainer.curves
+
+    def evaluate(self, model: Model, truth: MaskedScans) -> Scores:
+        if table := self.arguments.table:
+            self.resources.enter_context(claimed(table))
+            table = vacant_for_table(table, self.options.overwrite, option="--table")
+        return Segmentation().score(model.predict(truth.inputs, self.options.device), truth, table)
+
+    def _trainer(self, *inputs: object) -> Trainer:
+        """Seeds torch. Its checkpoints last until the verb ends well."""
+        files = self.source.data.inputs.items, self.source.data.labels
+        return self.resources.enter_context(Trainer.start(self.options, self.recipe, *files, *inputs))
+
+
+def _require_alike(given: Model, wanted: Model) -> None:
+    """Refuse a model whose weights cannot serve this source and recipe."""
+    differences = {
+        "network": given.recipe.network != wanted.recipe.network,
+        "slicing": given.recipe.slicing != wanted.recipe.slicing,
+        "structures": list(given.structures.values()) != list(wanted.structures.values()),
+        "its source's geometry": given.grid != wanted.grid,
+    }
+    if differing := next(filter(differences.get, differences), None):
+        raise InputError(f"--model differs in {differing}. Use the source and settings of train, or no --model.")

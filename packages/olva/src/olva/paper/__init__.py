@@ -1,0 +1,1 @@
+"""OLVA as published (Al Chanti and Mateus, MICCAI 2021): networks, losses and algorithm."""

@@ -1,0 +1,1 @@
+"""From volumes to batches of slices, for every recipe."""
