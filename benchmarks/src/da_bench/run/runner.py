@@ -60,7 +60,7 @@ class Run:
         settings = self.settings(recipe)
         names = [str(value) for _, value in sorted(flattened(settings)) if value]
         networks = [Path(name) for name in names if os.path.isfile(f"{name}/config.json")]  # noqa: PTH113
-        return [self.benchmark.method, recipe, settings, networks]
+        return [self.benchmark.method, recipe, settings, *(networks or [None])]
 
 
 def runs_of(suite: Suite) -> list[Run]:
@@ -190,7 +190,10 @@ class Runner:
 
 
 def _identified(run: Run, task: Task) -> dict[str, str]:
-    """`setup` is the settings and the data. With the code it makes a `series`, and with a seed an `identity`."""
+    """`setup` is the settings and the data. With the code it makes a `series`, and with a seed an `identity`.
+
+    Stores keep `setup`, and a report averages only seeds that share it, so what goes into it must not change.
+    """
     benchmark = run.benchmark
     folds = [[part.digest for part in pair] for pair in task.supervised if benchmark.ceiling]
     scoring = "if labelled" if run.may_lack_labels else folds

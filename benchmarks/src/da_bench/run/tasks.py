@@ -62,7 +62,7 @@ def prepare(
         listed = Listed() if path.is_relative_to(folder) or (path / "model.json").exists() else _listed(path, method)
         origins.extend(filter(is_elsewhere, (path, *listed.files)))
         traced.append(listed.traced or not is_elsewhere(path))
-        return Input(path, fingerprint(path, listed.files, listed.labels))
+        return Input(path, fingerprint(path, listed.files, *listed.labels))
 
     source, target, test = map(described, (files.source, files.target, files.test))
     supervised = [(described(labelled), described(held_out)) for labelled, held_out in files.supervised]

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from da_core import InputError
 from da_core.console import note_left_out
-from da_core.data.images import undecoded
+from da_core.data.images import undecoded, upright_size
 from da_core.errors import reading
 from irg_sfod.io import voc
-from irg_sfod.io.records import Box, Record, lines_of, upright_size
+from irg_sfod.io.records import Box, Record, lines_of
 from scipy import ndimage
 
 from da_bench.datasets.downloads import cure, find
@@ -86,7 +86,7 @@ def artwork(folder: Path, split: str) -> list[Record]:
 def _listed(folder: Path, listing: str) -> list[Record]:
     if not lines_of(found := find(folder, listing)):
         raise InputError(f"{found}: is empty. {cure(folder)}")
-    return voc.records(found.parents[2], (found.stem,))
+    return voc.records(found.parents[2], (), only=found)
 
 
 def _present(image: Path, folder: Path) -> Path:
