@@ -23,3 +23,4 @@ class Own(Arguments):
 
 
 workflow = Workflow("olva", "olva.method:Olva", "Segment scans of a modality that has no masks.", Own, WORDING)
+main = workflow.main
