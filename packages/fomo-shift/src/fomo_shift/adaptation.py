@@ -14,7 +14,7 @@ from fomo_shift.default.moment_matching import match_moments
 from fomo_shift.default.partition import Groups, Partition, Probabilities, partition_domains
 from fomo_shift.io.slides import Slides, pooled
 from fomo_shift.maps import IDENTITY, Map, kind_of
-from fomo_shift.recipes import Adapter, Default, Moments
+from fomo_shift.recipes import Default, Mmd, Moments
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def fit_adapter(
     target: Array | Slides,
     reference: Array | Slides,
     head: Probabilities | None,
-    settings: Adapter,
+    settings: Default | Moments | Mmd,
     options: Options,
     origin: object = "target",
     groups: tuple[Groups, Groups] = (None, None),

@@ -51,3 +51,4 @@ class Verbs(Workflow):
 
 SUMMARY = "Correct frozen embeddings for a new site, without labels."
 workflow = Verbs("fomo-shift", "fomo_shift.method:FomoShiftMethod", SUMMARY, Own, WORDING)
+main = workflow.main

@@ -40,9 +40,6 @@ class Mmd(Settings):
     learning_rate: PositiveFloat | None = None
 
 
-Adapter = Default | Moments | Mmd
-
-
 class HeadSettings(Settings):
     """The head trained on the source. `c` is the logistic head's inverse penalty; `epochs` is for attention."""
 
@@ -52,7 +49,7 @@ class HeadSettings(Settings):
 
 
 class Recipe(Settings):
-    adapter: Adapter = Field(discriminator="kind")
+    adapter: Default | Moments | Mmd = Field(discriminator="kind")
     encoder: Encoder = Encoder()
     head: HeadSettings = HeadSettings()
 

@@ -25,3 +25,4 @@ class Own(Arguments):
 
 SUMMARY = "Learn from partly wrong labels, and say unknown for new classes."
 workflow = Workflow("noisy-unida", "noisy_unida.method:NoisyUniDa", SUMMARY, Own, WORDING)
+main = workflow.main
