@@ -58,9 +58,8 @@ def test_losses_are_torchs():
     entropy = Categorical(logits=logits).entropy().mean()
     torch.testing.assert_close(losses.divergence(mean, log_variance), divergence)
     torch.testing.assert_close(baselines.entropy(logits), entropy)
-    torch.testing.assert_close(
-        baselines.information(logits), entropy - Categorical(logits.softmax(1).mean(0)).entropy()
-    )
+    diversity = Categorical(logits.softmax(1).mean(0)).entropy()
+    torch.testing.assert_close(baselines.information(logits), entropy - diversity)
     assert losses.reconstruction(torch.ones(2, 3, 4, 4), torch.zeros(2, 3, 4, 4)) == 24
 
 

@@ -15,10 +15,11 @@ from gues.stream import Answer, Stream
 EXAMPLES, LISTED, STRETCHES = 4, 100, 20
 LOSSES = {"divergence", "reconstruction", "tuning_loss"}
 
-type Examples = Sequence[tuple[str, Array, Answer]]
+# An image's id and pixels, the answer to its batch, and its row there.
+type Example = tuple[str, Array, Answer, int]
 
 
-def findings(stream: Stream, graded: int, examples: Examples, unreadable: Mapping[str, str]) -> Findings:
+def findings(stream: Stream, graded: int, examples: Sequence[Example], unreadable: Mapping[str, str]) -> Findings:
     history, found = stream.history, Findings(cautions=[f"{graded} images were graded."])
     means = {f"mean_{name}": history.mean(name) for name in history.totals if name != "images"}
     steps = stream.regrader.evidence if stream.regrader else {}
@@ -57,12 +58,12 @@ def _course(history: History, top: int) -> Figure:
     return figure
 
 
-def _gallery(stream: Stream, examples: Examples) -> Figure:
-    pictures = [_pictures(stream, image, answer.edited) for _, image, answer in examples]
+def _gallery(stream: Stream, examples: Sequence[Example]) -> Figure:
+    pictures = [_pictures(stream, image, answer.edited[row]) for _, image, answer, row in examples]
     figure, axes = panels(len(pictures[0]), len(examples), 2.1, 2.2)
-    for column, (name, _, answer) in enumerate(examples):
-        grades = (literal(stream.grader.classes[p.argmax()]) for p in (answer.own, answer.scores) if p is not None)
-        axes[column].set_title(f"{literal(name)}\ngrade {' → '.join(grades)}", fontsize=8)
+    for column, (name, _, answer, row) in enumerate(examples):
+        grades = (stream.grader.classes[p[row].argmax()] for p in (answer.own, answer.scores) if p is not None)
+        axes[column].set_title(f"{literal(name)}\ngrade {' → '.join(map(literal, grades))}", fontsize=8)
         for panel, (label, picture) in zip(axes[column :: len(examples)], pictures[column].items(), strict=True):
             step = max(min(picture.shape[:2]) // 256, 1)
             panel.imshow(picture[::step, ::step], cmap="gray", vmin=0, vmax=255, aspect="auto")

@@ -21,12 +21,12 @@ from da_core.storage.outputs import staged, vacant, vacant_for_table
 from da_core.verdict import decide
 from PIL import Image
 
-from gues.figures import EXAMPLES, LISTED, findings
+from gues.figures import EXAMPLES, LISTED, Example, findings
 from gues.io import predictions, probe
 from gues.io.black_box import AnswerError
 from gues.io.graders import open_grader
 from gues.io.watcher import Watcher
-from gues.stream import Answer, Stream
+from gues.stream import Stream
 from gues.synthetic import SIDE
 
 POLL_SECONDS, PROBE_SECONDS = 1, 60
@@ -57,13 +57,13 @@ class Run:
             vacant_for_table(named, options.overwrite, *inputs, option="--predictions")
             if own.images:
                 vacant(own.images, options.overwrite, *inputs, option="--images")
-        self.examples, self.unreadable = deque[tuple[str, Array, Answer]](maxlen=EXAMPLES), dict[str, str]()
+        self.examples, self.unreadable = deque[Example](maxlen=EXAMPLES), dict[str, str]()
         self.next_save, self.probed, self.unsaved = 0.0, time.monotonic(), False
 
     def finish(self) -> Report:
-        with closing(Watcher(self.target, self.out / "graded.jsonl", self._skip)) as self.watcher:
+        with closing(Watcher(self.target, self.table, self.out / "graded.jsonl", self._skip)) as self.watcher:
             if self.begun:
-                self.watcher.resume(self.table, self.stream.history.images)
+                self.watcher.resume(self.stream.history.images)
             if self.own.follow:
                 self._follow()
             else:
@@ -83,7 +83,7 @@ class Run:
         with unpacking(self.out):
             now, then = self.stream.state()[0] | self.job, dict(stored.details)
             then["target"] = str(relocated(Path(then["target"]), self.out).resolve())
-            server = ["grader"] if now["grader"]["kind"] == "server" else []  # others have a name or digest to check
+            server = ["grader"] if self.stream.grader.record["kind"] == "server" else []  # `resume` lets one move
             if differing := [k for k in (*server, "options", "settings", "seed", *self.job) if now[k] != then.get(k)]:
                 raise InputError(
                     f"{self.out} holds a stream that differs in its {' and '.join(differing)}. "
@@ -146,12 +146,11 @@ class Run:
             self.begun = True
         for row, name in enumerate(ids):
             self.unreadable.pop(name, None)
-            self.examples.append((name, pixels[row], Answer(*(part if part is None else part[row] for part in answer))))
+            self.examples.append((name, pixels[row], answer, row))
             if self.own.images:
                 with staged(Path(self.own.images, f"{name}.png")) as file:
                     Image.fromarray(answer.edited[row]).save(file, compress_level=1)
-        predictions.append(self.table, Predictions.most_probable(ids, grader.classes, answer.scores))
-        self.watcher.mark_graded(ids)
+        self.watcher.record(Predictions.most_probable(ids, grader.classes, answer.scores))
         self.unsaved = True
         self._save_if_due()
 

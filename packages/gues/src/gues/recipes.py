@@ -1,10 +1,10 @@
 """The recipes. Each may edit the images (`generator`), and may either regrade the answers or tune the weights."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from da_core.models.encoder import Encoder
 from da_core.settings import Settings
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 
 class Finetuning(Settings):
@@ -68,12 +68,6 @@ class Recipe(Settings):
     generator: Generator | None = None
     regrading: Regrading | None = None
     tuning: Tuning | None = None
-
-    @model_validator(mode="after")
-    def _adapts_answers_or_weights(self) -> Self:
-        if self.regrading and self.tuning:
-            raise ValueError("a recipe has `regrading` or `tuning`, not both")
-        return self
 
 
 def _published(generator: Generator | None, tuning: Tuning | None = None) -> Recipe:

@@ -38,7 +38,7 @@ class Stream(Predictor):
 
     def __init__(self, grader: BlackBox, recipe: Recipe, options: Options = DEFAULTS) -> None:
         self.grader, self.recipe, self.seed, self.history = grader, recipe, options.seed, History()
-        self.regrader = recipe.regrading and Regrader(grader, recipe.regrading)
+        self.regrader = Regrader(grader, recipe.regrading) if recipe.regrading else None
         self.editor: Any = None
         self.adapter: Any = self.regrader
         if recipe.generator or recipe.tuning:
@@ -48,7 +48,10 @@ class Stream(Predictor):
             self.adapter = Tuner(grader, recipe.tuning) if recipe.tuning else self.regrader
         self.stages = {key: stage for key, stage in (("editor", self.editor), ("answerer", self.adapter)) if stage}
 
-    def answer(self, images: Array, learn: bool) -> Answer:
+    def answer(self, batch: Array, learn: bool) -> Answer:
+        if len({np.shape(image) for image in batch}) > 1:
+            raise InputError("The images of a batch must have one size. Resize them, or give them one at a time.")
+        images = np.asarray(batch)
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] != 3:
             raise InputError(f"A batch must be uint8 of shape N × H × W × 3, not {images.dtype} {images.shape}.")
         if not len(images):
@@ -142,19 +145,13 @@ class Gues:
 
     def step(self, batch: Array) -> Array:
         """Learn from the batch, then answer it."""
-        return self.stream.answer(_stacked(batch), learn=True).scores
+        return self.stream.answer(batch, learn=True).scores
 
     def predict(self, batch: Array) -> Array:
         """Answer with what has been learned. An image's answer does not depend on the others in the batch."""
-        return self.stream.answer(_stacked(batch), learn=False).scores
+        return self.stream.answer(batch, learn=False).scores
 
     @property
     def verdict(self) -> str:
         """`adapted` if answers now differ from the grader's own, or else `unchanged`."""
         return self.stream.verdict
-
-
-def _stacked(batch: Array) -> Array:
-    if len({np.shape(image) for image in batch}) > 1:
-        raise InputError("The images of a batch must have one size. Resize them, or give them one at a time.")
-    return np.asarray(batch)

@@ -5,7 +5,6 @@ same answers, so the mean grade stays where the grader put it, and no more image
 """
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from da_core.data import Array
@@ -106,7 +105,8 @@ def better_orders(logs: Array, grades: Array) -> float:
 
     It is near 0 for grades in their true order, and anywhere for classes that have no order.
     """
-    ramps = (grades - grades.mean())[_orders(len(grades))]
+    ramp = grades - grades.mean()
+    ramps = np.vstack([ramp, np.random.default_rng(0).permuted(np.tile(ramp, (1000, 1)), axis=1)])
     variances = np.sum(ramps @ np.cov(logs.T) * ramps, axis=1)
     return float(np.mean(variances > variances[0] * (1 + 1e-6)))
 
@@ -116,13 +116,6 @@ def correlation(a: Array, b: Array) -> float:
     a, b = a - a.mean(0), b - b.mean(0)
     scale = np.sqrt(np.vdot(a, a) * np.vdot(b, b))
     return float(np.vdot(a, b) / scale) if scale > 1e-9 else 0.0
-
-
-@cache
-def _orders(count: int) -> Array:
-    """The given order, then random ones."""
-    given = np.tile(np.arange(count), (1000, 1))
-    return np.vstack([given[:1], np.random.default_rng(0).permuted(given, axis=1)])
 
 
 def _price(values: Array, costs: Array, budget: float) -> float:

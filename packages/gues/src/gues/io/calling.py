@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from cyclopts import Parameter
 from da_core import InputError
+from da_core.data import Array
 from da_core.data.tables import class_name
 
 Answers = Literal["auto", "probabilities", "logits", "grades"]
@@ -52,14 +54,12 @@ class Calling:
         if self != Calling(timeout=self.timeout):
             raise InputError(f"{folder} knows its own classes, size, answers and pixels. Leave those options out.")
 
-    def scaling(self, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def scaling(self, name: str) -> Array:
         """What to subtract from each channel's 0 to 255, and what to divide by. A guess would be silently wrong."""
-        match self.pixels:
-            case "imagenet":
-                return tuple(255 * v for v in IMAGENET_MEAN), tuple(255 * v for v in IMAGENET_STD)
-            case "unit" | "raw":
-                return (0.0,), (255.0 if self.pixels == "unit" else 1.0,)
-        raise InputError(f"{name}: takes floats. Say how it was trained, with --pixels imagenet, unit or raw.")
+        if self.pixels is None:
+            raise InputError(f"{name}: takes floats. Say how it was trained, with --pixels imagenet, unit or raw.")
+        scales = {"imagenet": 255 * np.array([IMAGENET_MEAN, IMAGENET_STD]), "unit": [0, 255], "raw": [0, 1]}
+        return np.array(scales[self.pixels], np.float32)
 
 
 PLAIN = Calling()

@@ -1,7 +1,6 @@
 """Opening a grader in whichever form the user has it."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,23 +27,16 @@ def open_grader(grader: Grader, calling: Calling, device: str) -> BlackBox:
         name = getattr(grader, "__name__", type(grader).__name__)
         if name == "<lambda>":  # they all have this name
             name = f"<lambda calling {', '.join(grader.__code__.co_names + grader.__code__.co_freevars)}>"
-        return _function(grader, name, calling, device)
-    if (text := str(grader)).lower().startswith(("http://", "https://")):
-        name, ask = server_grader(text, calling.timeout)
-        scaled = _scaling(calling, name, floats=calling.pixels is not None)
-        return BlackBox(name, lambda images: ask(scaled(images)), calling, {"kind": "server", "name": name})
-    if Path(text).is_dir():
-        calling.require_plain(text)
-        return trained.restore(StoredModel.load(text, "gues"), device)
-    if text.lower().endswith(".onnx"):
-        return _onnx(Path(text), calling)
-    if ":" in text:
-        return _function(imported(text), text, calling, device)
-    raise InputError(f"{text} is not a model folder, an .onnx file, module:function or a URL. Check it.")
-
-
-def _function(function: Ask, name: str, calling: Calling, device: str) -> BlackBox:
-    record = {"kind": "function", "name": name}
+    elif (name := str(grader)).lower().startswith(("http://", "https://")):
+        return server_grader(name, calling)
+    elif Path(name).is_dir():
+        calling.require_plain(name)
+        return trained.restore(StoredModel.load(name, "gues"), device)
+    elif name.lower().endswith(".onnx"):
+        return _onnx(Path(name), calling)
+    elif ":" not in name:
+        raise InputError(f"{name} is not a model folder, an .onnx file, module:function or a URL. Check it.")
+    function, record = grader if callable(grader) else imported(name), {"kind": "function", "name": name}
     if not ("torch" in sys.modules and isinstance(function, sys.modules["torch"].nn.Module)):
         return BlackBox(name, function, calling, record)
     from gues.io.networks import Scaled
@@ -53,24 +45,17 @@ def _function(function: Ask, name: str, calling: Calling, device: str) -> BlackB
     return BlackBox(name, network.logits, calling, record, lambda: network)
 
 
-def _scaling(calling: Calling, name: str, floats: bool) -> Callable[[Array], Array]:
-    if not floats:
-        return lambda images: images
-    mean, std = (np.array(part, np.float32) for part in calling.scaling(name))
-    return lambda images: (images - mean) / std
-
-
 def _onnx(file: Path, calling: Calling) -> BlackBox:
     require_onnx(str(file), "gues", ["onnxruntime"])
     with reading(file, "an ONNX model"):
         model = OnnxModel(file, str(file))
     if len(model.shape) != 4 or 3 not in (model.shape[1], model.shape[3]):
         raise InputError(f"{file}: takes input of shape {model.shape}. Export it for batches of RGB images.")
-    channels_last = model.shape[3] == 3
-    scaled = _scaling(calling, str(file), floats=model.dtype.kind == "f")
+    mean, std = calling.scaling(str(file)) if model.dtype.kind == "f" else (0, 1)
+    axes = (0, 1, 2, 3) if model.shape[3] == 3 else (0, 3, 1, 2)
 
     def ask(images: Array) -> Any:
-        return model(scaled(images) if channels_last else np.ascontiguousarray(scaled(images).transpose(0, 3, 1, 2)))
+        return model(np.ascontiguousarray(((images - mean) / np.float32(std)).transpose(axes)))
 
     side = model.shape[2]
     calling = replace(calling, size=side) if isinstance(side, int) else calling

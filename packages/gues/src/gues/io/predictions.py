@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import os
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -11,15 +10,7 @@ from pathlib import Path
 from da_core import InputError
 from da_core.data.tables import plain, write_table
 from da_core.errors import reading
-from da_core.evaluation.classification import Predictions
 from da_core.storage.outputs import staged
-
-
-def append(file: Path, predictions: Predictions) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    predictions.append(file)
-    with file.open("ab") as written:  # on disk before any saved state counts these rows
-        os.fsync(written.fileno())
 
 
 def answered(file: Path, at_least: int) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A grader behind an MLflow model server. Images go to the given address alone: no proxy, and no redirect."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,46 +8,34 @@ import urllib3
 from da_core import InputError
 from da_core.data import Array
 
-from gues.io.black_box import AnswerError, ServerError, output_of
+from gues.io.black_box import AnswerError, BlackBox, ServerError, output_of
+from gues.io.calling import Calling
 
 MOST_PIXELS, PIXELS_A_REQUEST = 1024**2, 2**20
-RETRIES = urllib3.Retry(
-    3,
-    redirect=False,
-    allowed_methods=None,
-    status_forcelist=(429, 502, 503, 504),
-    backoff_factor=0.5,
-    raise_on_status=False,
-    respect_retry_after_header=False,
-)
+BUSY = (429, 502, 503, 504)
+RETRIES = urllib3.Retry(3, allowed_methods=None, status_forcelist=BUSY, backoff_factor=0.5, raise_on_status=False)
+RETRIES.respect_retry_after_header = False
 
 
-def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], list[Any]]]:
-    """The address without anything secret, and the function that asks there.
-
-    JSON has no types of numbers: MLflow casts the pixels to the type in the model's signature.
-    """
+def server_grader(address: str, calling: Calling) -> BlackBox:
+    """Its name is the address without anything secret."""
     try:
         url = urllib3.util.parse_url(address)
     except urllib3.exceptions.LocationParseError:
         raise InputError("The model server's address cannot be read. Give it as http://HOST:PORT.") from None
     url = url._replace(path="/invocations" if url.path in (None, "", "/") else url.path)
-    name, pool = url._replace(auth=None, query=None, fragment=None).url, urllib3.PoolManager()
+    name = url._replace(auth=None, query=None, fragment=None).url
     headers = urllib3.make_headers(basic_auth=unquote(url.auth)) if url.auth else {}
     if token := os.environ.get("GUES_TOKEN"):
         headers["authorization"] = f"Bearer {token.strip()}"
+    pool = urllib3.PoolManager(headers=headers, timeout=calling.timeout, retries=RETRIES)
+    mean, std = calling.scaling(name) if calling.pixels else (0, 1)
 
     def request(images: Array) -> list[Any]:
+        # JSON has no types of numbers: MLflow casts them to the type in the model's signature.
+        inputs = ((images - mean) / std if calling.pixels else images).tolist()
         try:
-            response = pool.request(
-                "POST",
-                url._replace(auth=None).url,
-                json={"inputs": images.tolist()},
-                headers=headers,
-                timeout=timeout,
-                retries=RETRIES,
-                redirect=False,
-            )
+            response = pool.request("POST", url._replace(auth=None).url, json={"inputs": inputs}, redirect=False)
         except urllib3.exceptions.HTTPError as error:
             cause = type(getattr(error, "reason", error)).__name__
             raise ServerError(f"{name}: no answer in 4 tries ({cause}). Check it, or raise --timeout.") from None
@@ -57,14 +44,10 @@ def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], 
             fault = f"{name}: answered with status {response.status} ({said})."
             if response.status in (400, 413, 422, 500):
                 raise AnswerError(f"{fault} It was sent images of shape {images.shape}; --size changes that.")
-            cure = (
-                "Put a token in GUES_TOKEN." if response.status in (401, 403) else "Check the address and the server."
-            )
+            cure = "Put a token in GUES_TOKEN." if response.status in (401, 403) else "Check the address."
             raise ServerError(f"{fault} {cure}")
         predictions = response.json()["predictions"]
-        if isinstance(predictions, dict):  # named tensors
-            return predictions[output_of(predictions, name)]
-        return predictions
+        return predictions[output_of(predictions, name)] if isinstance(predictions, dict) else predictions
 
     def ask(images: Array) -> list[Any]:
         if (pixels := images.shape[1] * images.shape[2]) > MOST_PIXELS:
@@ -72,4 +55,4 @@ def server_grader(address: str, timeout: float) -> tuple[str, Callable[[Array], 
         step = PIXELS_A_REQUEST // pixels
         return [row for start in range(0, len(images), step) for row in request(images[start : start + step])]
 
-    return name, ask
+    return BlackBox(name, ask, calling, {"kind": "server", "name": name})

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from da_core import InputError
+from da_core import InputError, Predictions
 from da_core.data.folders import UNDECODABLE, walk_files
 from da_core.data.images import IMAGE_SUFFIXES, require_one_white, white_of
 from da_core.data.labels import is_table, plain_files
@@ -21,12 +21,12 @@ from gues.io import predictions
 class Watcher:
     """An image is known by its path below the target and by its contents.
 
-    `log` has a line for each graded image: its id, stamp, digest and white level. While a file's stamp stays the
-    same, it is not read again.
+    Each graded image has a row in `table`, and in `log` a line with its id, stamp, digest and white level. While a
+    file's stamp stays the same, it is not read again.
     """
 
-    def __init__(self, target: Path, log: Path, skip: Callable[[str, InputError], None]) -> None:
-        self.target, self.log, self.skip = target, log, skip
+    def __init__(self, target: Path, table: Path, log: Path, skip: Callable[[str, InputError], None]) -> None:
+        self.target, self.table, self.log, self.skip = target, table, log, skip
         self.rows, self.last_row_time, self.whites = 0, 0.0, dict[float, str]()
         self.lists = sqlite3.connect("")  # a temporary file that SQLite removes
         self.lists.execute("CREATE TABLE known (id BLOB PRIMARY KEY, stamp, graded_digest)")
@@ -35,24 +35,28 @@ class Watcher:
     def close(self) -> None:
         self.lists.close()
 
-    def resume(self, table: Path, at_least: int) -> None:
-        """Take in what `table` and the log say is done. A row that the log lacks gets an empty digest."""
-        keys = ((os.fsencode(name),) for name in predictions.answered(table, at_least))
+    def resume(self, at_least: int) -> None:
+        """Take in what the table and the log say is done. A row that the log lacks gets an empty digest."""
+        keys = ((os.fsencode(name),) for name in predictions.answered(self.table, at_least))
         self.rows = self.lists.executemany("REPLACE INTO known VALUES (?, NULL, '')", keys).rowcount
         if self.rows < at_least:
             raise InputError(
-                f"{self.log.parent} has answered {at_least} images, but {table} lists {self.rows}. "
+                f"{self.log.parent} has answered {at_least} images, but {self.table} lists {self.rows}. "
                 "Give the same --predictions as before, or start again with --overwrite."
             )
-        self.last_row_time = table.stat().st_mtime if self.rows else 0
+        self.last_row_time = self.table.stat().st_mtime if self.rows else 0
         with suppress(FileNotFoundError), self.log.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):  # a crash may cut a line short
                     self._know(*json.loads(line))
 
-    def mark_graded(self, ids: list[str]) -> None:
-        self.rows += len(ids)
-        for key in map(os.fsencode, ids):
+    def record(self, graded: Predictions) -> None:
+        self.table.parent.mkdir(parents=True, exist_ok=True)
+        graded.append(self.table)
+        with self.table.open("ab") as written:  # on disk before any saved state counts these rows
+            os.fsync(written.fileno())
+        self.rows += len(graded.ids)
+        for key in map(os.fsencode, graded.ids):
             found = self.lists.execute("SELECT stamp, digest, white FROM waiting WHERE id = ?", (key,)).fetchone()
             self._note(os.fsdecode(key), *found)
 
