@@ -16,12 +16,12 @@ THRESHOLD = 0.3
 def step(folder: Path, small: bool) -> Contest:
     """The default detector, untrained, under the paper's losses. The answer is each loss, and the gradient."""
     from da_core.data.splits import TRAINING
-    from irg_sfod.paper.algorithm import MeanTeacher
     from irg_sfod.faster_rcnn.architectures import new_detector
+    from irg_sfod.faster_rcnn.augmentation import StrongView
     from irg_sfod.io.images import labelled_images
+    from irg_sfod.paper.algorithm import MeanTeacher
     from irg_sfod.recipes import RECIPES, Labels, Training
     from irg_sfod.synthetic import write_domain
-    from irg_sfod.faster_rcnn.augmentation import StrongView
 
     from speed.plain import irg_sfod as plain
 
