@@ -15,9 +15,8 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 from da_core import InputError
-from da_core.data.images import open_image
-from irg_sfod.readers.records import upright_size
-from olva.nifti import Volume
+from da_core.data.images import open_image, upright_size
+from olva.io.nifti import Volume
 
 in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 100 * 2**20,) * 2)

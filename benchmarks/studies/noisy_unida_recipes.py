@@ -8,15 +8,12 @@ import tempfile
 from itertools import permutations
 from pathlib import Path
 
+import noisy_unida
 import numpy as np
 from da_bench.datasets import Request, TaskFiles, builder
 from da_core import Options
-from da_core.data.samples import embedded, read_labelled, read_unlabelled
+from da_core.data.samples import embedded, read_labelled
 from da_core.models.encoder import Encoder
-from da_core.settings import resolve
-from noisy_unida.fitting import fit
-from noisy_unida.metrics import open_set_scores
-from noisy_unida.recipes import RECIPES
 
 DOMAINS = ("amazon", "dslr", "webcam")
 SHORT_PAPER = Options(recipe="paper", settings={"divergence": {"steps": 1000}})
@@ -31,9 +28,11 @@ ROWS = {
 
 
 def scores(files: TaskFiles, options: Options, adapts: bool) -> list[float]:
-    target, truth = read_unlabelled(files.target) if adapts else None, read_labelled(files.test)
-    model = fit(read_labelled(files.source), target, resolve(RECIPES, options), options).model
-    metrics = open_set_scores(model.predict(truth.inputs, "auto"), truth).metrics
+    if adapts:
+        model = noisy_unida.adapt(files.source, files.target, options=options).predictor
+    else:
+        model = noisy_unida.train(files.source, options=options)
+    metrics = noisy_unida.evaluate(model, files.test).metrics
     return [metrics["accuracy"], metrics["h_score"]]
 
 

@@ -13,7 +13,7 @@ from da_core.data import Array
 from da_core.data.chunks import spread
 from da_core.data.samples import embedded, read_labelled
 from da_core.models.encoder import Encoder
-from noisy_unida.cleaning import clean
+from noisy_unida.default.label_noise import clean
 from noisy_unida.protocol import SPLITS, corrupt
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, precision_score, recall_score

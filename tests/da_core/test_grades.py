@@ -1,8 +1,8 @@
 import pytest
 from da_core import InputError
-from da_core.data.grades import gradable, in_grade_order
 from da_core.data.samples import read_labelled
 from da_core.errors import NoLabelsError
+from da_core.evaluation.grades import gradable, in_grade_order
 
 
 def lay_out(root, files):

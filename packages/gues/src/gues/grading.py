@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from da_core import InputError, Scores
 from da_core.data import Array, Data, Labelled, Unlabelled
-from da_core.data.grades import gradable, in_grade_order, severity
 from da_core.data.samples import images_of
 from da_core.evaluation.classification import Predictions, class_scores
+from da_core.evaluation.grades import gradable, in_grade_order, severity
 from da_core.evaluation.task import Classification
 
 from gues.default.steps import REFERABLE

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled, with_classes
-from da_core.data.grades import gradable
 from da_core.data.labels import labelled_files
 from da_core.data.tables import Table
+from da_core.evaluation.grades import gradable
 
 from da_bench.datasets import Request, TaskFiles
 from da_bench.datasets.classes.subsets import transductive, write_subset

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -22,8 +21,8 @@ from da_core.data import Array
 from da_core.data.folders import relocated
 from da_core.data.images import Fit, square_image
 from da_core.errors import InputError, reading
-from da_core.options import AnyPath, Options
-from da_core.settings import Settings, merged
+from da_core.options import AnyPath
+from da_core.settings import Settings
 from da_core.storage.cache import cache_dir, file_digest, fingerprint
 
 if TYPE_CHECKING:
@@ -167,8 +166,3 @@ def _loaded(encoder: Encoder, device: "torch.device") -> "torch.nn.Module":
     from da_core.models.backbones import without_idle_tokens
 
     return without_idle_tokens(encoder.backbone()).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def with_encoder(options: Options, name: str | None) -> Options:
-    """`options` with the name that `--encoder` gave, if any, among its settings."""
-    return replace(options, settings=merged(options.settings, {"encoder": {"name": name}})) if name else options

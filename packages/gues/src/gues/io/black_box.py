@@ -9,9 +9,9 @@ from da_core import InputError
 from da_core.data import Array
 from da_core.data.arrays import as_array
 from da_core.data.columns import heading
-from da_core.data.grades import in_grade_order, severity
 from da_core.data.images import Fit
 from da_core.data.tables import class_name
+from da_core.evaluation.grades import in_grade_order, severity
 from da_core.models.user_models import answer_among
 from scipy.special import expit, softmax
 
