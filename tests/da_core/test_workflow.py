@@ -1,68 +1,37 @@
 """The verbs and the verdict, on the smallest method that there can be."""
 
 import json
-from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
-from da_core import Arguments, Candidate, Check, InputError, Method, Predictions, Predictor, Workflow, argument
+from da_core import Candidate, Check, InputError
 from da_core.data.images import open_image
 from da_core.data.samples import read_labelled, read_unlabelled
 from da_core.report import read_report
 from da_core.storage.outputs import claimed
 from da_core.verdict import decide
 
-
-@dataclass(frozen=True)
-class NearestMean(Predictor):
-    classes: list
-    means: np.ndarray
-
-    def predict(self, data, device="auto"):
-        distances = np.linalg.norm(data.items[:, None] - self.means, axis=2)
-        return Predictions.most_probable(data.ids, self.classes, -distances)
-
-
-class Recentre(Method):
-    predictor = NearestMean
-
-    def train(self, source):
-        x = source.inputs.items
-        return NearestMean(source.classes, np.stack([x[source.labels == k].mean(0) for k in np.unique(source.labels)]))
-
-    def candidates(self, model, source, target):
-        shift = target.items.mean(0) - source.inputs.items.mean(0)
-        check = Check("shift", "The distance <b>between</b>", np.linalg.norm(shift), at_least=self.arguments.least)
-        yield Candidate("recentring", replace(model, means=model.means + shift), "The means were moved.", [check])
-
-
-@dataclass(frozen=True, kw_only=True)
-class Own(Arguments):
-    least: float = argument("adapt", "The smallest shift to correct.", 1.0)
-
-
-TOOL = Workflow("recentre", Recentre, "Move the means.", Own, {"adapt.target": "Rows from elsewhere."})
 Y = np.arange(60) % 2
 X = 4.0 * Y[:, None] + np.random.default_rng(0).normal(0, 0.3, (60, 3))
 
 
-def test_arrays_and_tensors_give_what_files_give(tmp_path):
+def test_arrays_and_tensors_give_what_files_give(tool, tmp_path):
     np.savez(tmp_path / "source.npz", x=X, y=Y)
     np.savez(tmp_path / "target.npz", x=X + 4)
-    assert TOOL.main(["adapt", *(str(tmp_path / name) for name in ("source.npz", "target.npz", "model"))]) == 0
-    report = TOOL.adapt((torch.tensor(X), torch.tensor(Y)), X + 4)
+    assert tool.main(["adapt", *(str(tmp_path / name) for name in ("source.npz", "target.npz", "model"))]) == 0
+    report = tool.adapt((torch.tensor(X), torch.tensor(Y)), X + 4)
     assert (report.verdict, report.chosen) == ("adapted", "recentring")
-    in_memory, on_disk = TOOL.predict(report.predictor, X + 4), TOOL.predict(tmp_path / "model", X + 4)
+    in_memory, on_disk = tool.predict(report.predictor, X + 4), tool.predict(tmp_path / "model", X + 4)
     np.testing.assert_allclose(in_memory.scores, on_disk.scores, atol=1e-5)
-    assert TOOL.evaluate(tmp_path / "model", (X + 4, Y)).headline == 100
-    assert TOOL.evaluate(tmp_path / "model/source", (X + 4, Y)).headline == 50
+    assert tool.evaluate(tmp_path / "model", (X + 4, Y)).headline == 100
+    assert tool.evaluate(tmp_path / "model/source", (X + 4, Y)).headline == 50
 
 
-def test_a_failed_check_leaves_the_source_model_and_says_why(tmp_path):
-    report = TOOL.adapt((X, Y), X + 4, tmp_path / "model", least=9)
+def test_a_failed_check_leaves_the_source_model_and_says_why(tool, tmp_path):
+    report = tool.adapt((X, Y), X + 4, tmp_path / "model", least=9)
     assert str(report) == "unchanged: Not applied: recentring. Its shift should be at least 9."
-    np.testing.assert_array_equal(TOOL.load(tmp_path / "model").means, TOOL.train((X, Y)).means)
+    np.testing.assert_array_equal(tool.load(tmp_path / "model").means, tool.train((X, Y)).means)
     assert read_report(tmp_path / "model").checks == report.checks
     assert json.loads((tmp_path / "model/report.json").read_text())["about"]["target"] == "(in memory)"
     assert "&lt;b&gt;between" in (tmp_path / "model/report.html").read_text()
@@ -85,18 +54,18 @@ def test_the_last_candidate_that_passes_is_chosen(values, falls_back, chosen):
     assert (model, verdict.verdict) == (chosen, "adapted" if chosen else "unchanged")
 
 
-def test_a_methods_own_options_belong_to_their_verbs(capsys):
-    assert TOOL.main(["adapt", "--help"]) == 0
+def test_a_methods_own_options_belong_to_their_verbs(tool, capsys):
+    assert tool.main(["adapt", "--help"]) == 0
     assert all(map(capsys.readouterr().out.__contains__, ["--least", "Rows from elsewhere."]))
-    assert TOOL.main(["train", "a", "b", "--least", "1"]) == 2
+    assert tool.main(["train", "a", "b", "--least", "1"]) == 2
     with pytest.raises(TypeError, match="least"):
-        TOOL.train((X, Y), least=1)
+        tool.train((X, Y), least=1)
 
 
-def test_an_output_that_another_command_is_writing_is_refused(tmp_path):
+def test_an_output_that_another_command_is_writing_is_refused(tool, tmp_path):
     with claimed(tmp_path / "model"), pytest.raises(InputError, match="another command"):
-        TOOL.train((X, Y), tmp_path / "model")
-    TOOL.train((X, Y), tmp_path / "model")
+        tool.train((X, Y), tmp_path / "model")
+    tool.train((X, Y), tmp_path / "model")
     assert [entry.name for entry in tmp_path.iterdir()] == ["model"]
 
 

@@ -3,10 +3,11 @@
 from da_core.errors import InputError
 from da_core.evaluation.classification import Predictions
 from da_core.evaluation.scores import Scores
-from da_core.method import Method, Predictor
+from da_core.method import Method
+from da_core.models.predictor import Predictor
 from da_core.options import DEFAULTS, AnyPath, Arguments, Options, argument
 from da_core.report import Report, Section
-from da_core.verdict import Candidate, Check, Verdict
+from da_core.verdict import Candidate, Check, Verdict, Verification
 from da_core.workflow import SourceFreeWorkflow, Workflow
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Section",
     "SourceFreeWorkflow",
     "Verdict",
+    "Verification",
     "Workflow",
     "argument",
 ]

@@ -13,10 +13,10 @@ from da_core.console import notes
 from da_core.errors import InputError
 from da_core.evaluation.scores import Scores
 from da_core.options import Arguments
-from da_core.verdict import Verdict
+from da_core.verdict import Verdict, Verification
 
 # From Python these may be objects in memory. As text, not paths, since a path would lose a slash of http://.
-_NAMES = ("source", "target", "model", "data", "out", "against", "labels", "sheet")
+_NAMES = ("source", "target", "model", "data", "out", "against", "unfamiliar")
 
 
 def command(verb: Callable[..., Any], arguments: type[Arguments], wording: Mapping[str, str]) -> Callable[..., Any]:
@@ -26,6 +26,8 @@ def command(verb: Callable[..., Any], arguments: type[Arguments], wording: Mappi
     def parameter(given: inspect.Parameter, about: str | None = None) -> inspect.Parameter:
         if given.name in _NAMES and given.kind is not given.KEYWORD_ONLY:
             given = given.replace(annotation=str, default=given.empty)
+        elif given.name == "labels":
+            given = given.replace(annotation=list[str] if given.default is given.empty else list[str] | None)
         elif given.name in _NAMES:
             given = given.replace(annotation=str if given.default is given.empty else str | None)
         about = wording.get(f"{name}.{given.name}", wording.get(given.name, about))
@@ -33,7 +35,7 @@ def command(verb: Callable[..., Any], arguments: type[Arguments], wording: Mappi
 
     def call(*words: object, **options: object) -> object:
         result = verb(*words, **options)
-        return result if isinstance(result, Verdict | Scores | str | int) else None
+        return result if isinstance(result, Verdict | Verification | Scores | str | int) else None
 
     *shared, options = (parameter(given) for given in signature.parameters.values() if given.name != "own")
     own = [

@@ -1,41 +1,25 @@
 """What a method supplies: a predictor, how to train it, and candidates for adapting it. `workflow` does the rest."""
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
-
-import numpy as np
+from typing import Any, ClassVar
 
 from da_core.data import Data, Labelled, Unlabelled
 from da_core.data.splits import TRAINING
 from da_core.evaluation.scores import Scores
 from da_core.evaluation.task import Classification, Task
+from da_core.labelling.sheets import Sheet
+from da_core.models.predictor import Predictor
 from da_core.options import AnyPath, Options
 from da_core.report import Findings
 from da_core.settings import Settings, resolve
-from da_core.storage.model_folder import SOURCE_FOLDER, State, StoredModel, unpacking
+from da_core.storage.model_folder import SOURCE_FOLDER, StoredModel, unpacking
 from da_core.verdict import Candidate
-
-
-class Predictor(ABC):
-    """A model in memory. A dataclass of arrays and JSON values is stored and restored with no further code."""
-
-    @abstractmethod
-    def predict(self, data: Unlabelled[Any], device: str = "auto") -> Any:
-        """The answers for `data`, in the form that the method's task writes and scores: `Predictions`, for classes."""
-
-    def state(self) -> State:
-        """JSON details, and weights. Set the detail `holds_samples` if samples can be read back from the weights."""
-        weights = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return {name: value for name, value in vars(self).items() if name not in weights}, weights
-
-    @classmethod
-    def restore(cls, stored: StoredModel) -> Self:
-        details = {name: value for name, value in stored.details.items() if name != "settings"}
-        return cls(**details, **stored.weights)
 
 
 class Method[P: Predictor](ABC):
@@ -62,6 +46,15 @@ class Method[P: Predictor](ABC):
         Leave `model` as it is: it is the fallback. Put evidence and figures in `self.findings`.
         """
 
+    def learn(self, model: P, source: Any, target: Unlabelled[Any], sheet: Sheet) -> Iterable[Candidate[Any]]:
+        """The ways to learn from the target's labels in `sheet`, given the model that was chosen without them.
+
+        This one serves any classifier.
+        """
+        from da_core.labelling.taught import taught
+
+        yield taught(model, source, target, sheet, self.task, self.options)
+
     @cached_property
     def recipe(self) -> Any:
         return resolve(self.recipes, self.options, self.optional_stages)
@@ -70,6 +63,13 @@ class Method[P: Predictor](ABC):
     def falls_back(self) -> bool:
         """Whether a failed check rules a candidate out. The papers' recipes always apply their change."""
         return True
+
+    @property
+    def repeated(self) -> dict[str, str]:
+        """What the report's commands need: the options that they must repeat, and the suffix of a sheet."""
+        needed = (field.name for field in fields(self.arguments) if "predict" in field.metadata["verbs"])
+        words = [f"--{name}={value}" for name in needed if isinstance(value := getattr(self.arguments, name), str)]
+        return {"options": shlex.join(words), "sheet": ".csv" * isinstance(self.task, Classification)}
 
     def read_source(self, source: Data) -> Any:
         return self.task.labelled(source, TRAINING)

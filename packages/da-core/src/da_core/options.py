@@ -54,5 +54,9 @@ class Arguments:
 
 
 def argument(verbs: str, about: str, default: Any = None, setting: str | None = None) -> Any:
-    """An option of the space-separated `verbs`, and its help. With `setting`, its value replaces that dotted key's."""
-    return field(default=default, metadata={"verbs": verbs.split(), "help": about, "setting": setting})
+    """An option of the space-separated `verbs`, and its help. With `setting`, its value replaces that dotted key's.
+
+    What `predict` needs to open a model, the other verbs that open one take too.
+    """
+    takers = verbs.replace("predict", "predict pick verify export").split()
+    return field(default=default, metadata={"verbs": takers, "help": about, "setting": setting})

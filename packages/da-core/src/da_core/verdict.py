@@ -57,15 +57,61 @@ class Candidate[P]:
         return next((check.objection or f"Its {check.name} should be {check.bound}." for check in failed), "")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """What labels say of a model against its `rival`, over the whole target: in points of `measure`, at 95%.
+
+    `more_labels` is about how many more would settle it. `score` is the model's own, with its interval, where the
+    labels allow. `worse_classes` has the estimated change of each class that lost.
+    """
+
+    gain: float
+    gain_low: float
+    gain_high: float
+    measure: str
+    labels: int
+    rival: str = "the source model"
+    more_labels: int = 0
+    score: Sequence[float] | None = None
+    worse_classes: Mapping[str, float] = field(default_factory=dict)
+    remarks: Sequence[str] = ()
+
+    @property
+    def decision(self) -> Literal["better", "worse", "undecided"]:
+        return "better" if self.gain_low > 0 else "worse" if self.gain_high < 0 else "undecided"
+
+    @property
+    def sentences(self) -> list[str]:
+        said = [
+            f"Against {self.rival}, {self.measure} on the whole target changes by {self.gain:+.1f} points "
+            f"(95% interval {self.gain_low:+.1f} to {self.gain_high:+.1f}), judged from {self.labels} labelled cases."
+        ]
+        if self.more_labels:
+            said.append(f"About {self.more_labels} more would settle it.")
+        if self.score:
+            said.append("Its {} there is about {:.1f} ({:.1f} to {:.1f}).".format(self.measure, *self.score))
+        if self.worse_classes:
+            losses = ", ".join(f"{name} ({change:+.1f})" for name, change in self.worse_classes.items())
+            said.append(f"Classes that seem to have got worse: {losses}.")
+        return [*said, *self.remarks]
+
+    def __str__(self) -> str:
+        return f"{self.decision}: " + "\n".join(self.sentences)
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """`reason` is for people. `chosen` names the candidate that the user gets, and `checks` has every candidate's."""
+    """`reason` is for people. `chosen` names the candidate that the user gets, and `checks` has every candidate's.
+
+    Once there are labels, `verification` has the measured gain.
+    """
 
     verdict: Literal["adapted", "unchanged"]
     reason: str
     _: KW_ONLY
     chosen: str = SOURCE_MODEL
     checks: Mapping[str, Sequence[Check]] = field(default_factory=dict)
+    verification: Verification | None = None
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.reason}"

@@ -6,22 +6,34 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from da_core import cli
+from da_core.adaptation import adapted, trained, write
+from da_core.console import notes
 from da_core.data import Data, Unlabelled
+from da_core.data.arrays import is_path
 from da_core.data.splits import TESTING
+from da_core.data.tables import write_table
+from da_core.evaluation.drift import unfamiliar_rows
 from da_core.evaluation.scores import Scores
-from da_core.method import Method, Predictor
+from da_core.labelling.trial import Trial, read_sheet
+from da_core.method import Method
+from da_core.models.predictor import Predictor
 from da_core.options import DEFAULTS, AnyPath, Arguments, Options
-from da_core.report import Report, about
+from da_core.report import Report
 from da_core.settings import merged
 from da_core.storage.cache import forget_digests
-from da_core.storage.model_folder import SOURCE_FOLDER, StoredModel, vacant_for_model
-from da_core.storage.outputs import claimed
-from da_core.verdict import decide
+from da_core.storage.model_folder import vacant_for_model
+from da_core.storage.outputs import claimed, staged, vacant_for_table
+from da_core.storage.predictors import opened, saving
+from da_core.verdict import Verification
 
 type Model = AnyPath | Predictor
+# A sheet, labelled data, a mapping from ids to classes, or a list of those.
+type Labels = Any
+
+NAMED = 10
 
 
 class Workflow:
@@ -33,7 +45,7 @@ class Workflow:
     """
 
     SOURCE_FREE: ClassVar[bool] = False
-    verbs: ClassVar[Sequence[str]] = ("train", "adapt", "predict", "evaluate")
+    verbs: ClassVar[Sequence[str]] = ("train", "adapt", "predict", "evaluate", "pick", "verify")
 
     def __init__(
         self,
@@ -58,9 +70,9 @@ class Workflow:
         """
         with self.job("train", options, own, out) as method:
             folder = _ready(method, out)
-            model: Predictor = method.train(method.read_source(source))
+            model = trained(method, method.read_source(source))
             if folder:
-                _write(method, model, folder)
+                write(method, model, folder)
             return model
 
     def adapt(
@@ -70,6 +82,7 @@ class Workflow:
         out: AnyPath | None = None,
         *,
         model: Model | None = None,
+        labels: Labels | None = None,
         options: Options = DEFAULTS,
         **own: Any,
     ) -> Report:
@@ -85,17 +98,24 @@ class Workflow:
             The model folder to write. It holds report.html.
         model
             The folder that train wrote for this source, which saves training it again.
+        labels
+            Labels for some of the target to learn from, such as the filled sheet of `pick --purpose learn`.
         """
         with self.job("adapt", options, own, out) as method:
-            folder = _ready(method, out)
-            home, away = method.read_source(source), method.read_target(target)
-            start = method.train(home) if model is None else opened(method, model)
-            return _adapted(method, start, home, away, folder, source=source, target=target, model=model)
+            return _adapt(method, source, target, out, model, labels)
 
     def predict(
-        self, model: Model, data: Data, /, out: AnyPath | None = None, *, options: Options = DEFAULTS, **own: Any
+        self,
+        model: Model,
+        data: Data,
+        /,
+        out: AnyPath | None = None,
+        *,
+        unfamiliar: AnyPath | None = None,
+        options: Options = DEFAULTS,
+        **own: Any,
     ) -> Any:
-        """Write the model's answer for each sample.
+        """Write the model's answer for each sample, and warn of samples that are unlike its own data.
 
         Parameters
         ----------
@@ -105,13 +125,22 @@ class Workflow:
             The same kind of data as the source. Labels are not read.
         out
             The table to write: .csv or .xlsx.
+        unfamiliar
+            A table to write, of all the samples that the warning is about.
         """
-        with self.job("predict", options, own, out) as method:
+        with self.job("predict", options, own, out, unfamiliar) as method:
             inputs = method.task.unlabelled(data)
             path = out and method.task.vacant(out, options.overwrite, inputs)
-            answers = opened(method, model).predict(inputs, options.device)
+            listing = unfamiliar and vacant_for_table(
+                unfamiliar, options.overwrite, inputs.origin, option="--unfamiliar"
+            )
+            answers = (predictor := opened(method, model)).predict(inputs, options.device)
             if path:
                 method.task.write(answers, inputs, path)
+            strangers = _warn_of_drift(predictor, inputs, options.device)
+            if listing:
+                with staged(listing) as file:
+                    write_table(file, ["id"], ([name] for name in strangers))
             return answers
 
     def evaluate(self, model: Model, data: Data, /, *, options: Options = DEFAULTS, **own: Any) -> Scores:
@@ -125,8 +154,88 @@ class Workflow:
             Labelled data. Of data with splits, test is used, or else val.
         """
         with self.job("evaluate", options, own) as method:
-            truth = method.task.labelled(data, TESTING)
-            return method.evaluate(opened(method, model), truth)
+            truth, predictor = method.task.labelled(data, TESTING), opened(method, model)
+            if isinstance(predictor, method.predictor):
+                return method.evaluate(predictor, truth)
+            return Method.evaluate(method, predictor, truth)
+
+    def pick(
+        self,
+        model: Model,
+        target: Data,
+        /,
+        out: AnyPath | None = None,
+        *,
+        count: int | None = None,
+        purpose: Literal["verify", "learn"] = "verify",
+        labels: Labels | None = None,
+        against: Model | None = None,
+        options: Options = DEFAULTS,
+        **own: Any,
+    ) -> list[str]:
+        """Choose the cases that are worth labelling, and write a blind sheet.
+
+        Parameters
+        ----------
+        model
+            A folder from adapt.
+        target
+            The data from the new site. Labels are not read.
+        out
+            The sheet to write: .csv or .xlsx.
+        count
+            How many cases, at most. 50 unless given.
+        purpose
+            To verify the gain, or to learn from with `adapt --labels`.
+        labels
+            The sheets of earlier rounds, whose cases are not chosen again.
+        against
+            Another rival than the source model: a model folder, or any tool's predictions for the target.
+        """
+        with self.job("pick", options, own, out) as method:
+            inputs = filter(is_path, [model, target, against, *(labels if isinstance(labels, list) else [labels])])
+            path = out and method.task.vacant_for_sheet(out, *inputs, overwrite=options.overwrite)
+            trial = Trial(method, model, target, labels, against)
+            cases = trial.picked(method.task.cases if count is None else count, purpose)
+            if path:
+                method.task.write_sheet(cases, trial.mark(purpose), path)
+                then = "verify" if purpose == "verify" else "adapt"
+                notes.info("%s: label these %d cases, then give them to `%s` as --labels.", out, len(cases), then)
+            return list(cases.ids)
+
+    def verify(
+        self,
+        model: Model,
+        target: Data,
+        /,
+        *,
+        labels: Labels,
+        out: AnyPath | None = None,
+        against: Model | None = None,
+        options: Options = DEFAULTS,
+        **own: Any,
+    ) -> Verification:
+        """Measure the gain over the whole target from a few labels: better, worse or undecided.
+
+        Parameters
+        ----------
+        model
+            A folder from adapt.
+        target
+            The data from the new site, as `pick` had it.
+        labels
+            The filled sheet of `pick`, or labels for a random part of the target. Repeat it for each round.
+        out
+            A model folder to write: the better of the two models, with the report.
+        against
+            Another rival than the source model: a model folder, or any tool's predictions for the target.
+        """
+        with self.job("verify", options, own, out) as method:
+            folder = out and vacant_for_model(out, options.overwrite)
+            found = (trial := Trial(method, model, target, labels, against)).verified()
+            if folder:
+                trial.write(found, folder)
+            return found
 
     def load(self, model: AnyPath, *, options: Options = DEFAULTS, **own: Any) -> Predictor:
         """A model in memory, for many calls. It takes the method's own options as `predict` does."""
@@ -135,8 +244,8 @@ class Workflow:
 
     def save(self, model: Predictor, out: AnyPath, *, options: Options = DEFAULTS) -> None:
         """Write a model in memory as a model folder."""
-        with claimed(out):
-            StoredModel(self.name, *model.state()).save(vacant_for_model(out, options.overwrite))
+        with claimed(out), saving(self.name, model, vacant_for_model(out, options.overwrite)):
+            pass
 
     def main(self, words: Sequence[str] | None = None) -> int:
         verbs = [cli.command(getattr(self, verb), self.arguments, self.wording) for verb in self.verbs]
@@ -165,7 +274,14 @@ class SourceFreeWorkflow(Workflow):
     SOURCE_FREE = True
 
     def adapt(  # type: ignore[override]
-        self, model: Model, target: Data, out: AnyPath | None = None, *, options: Options = DEFAULTS, **own: Any
+        self,
+        model: Model,
+        target: Data,
+        out: AnyPath | None = None,
+        *,
+        labels: Labels | None = None,
+        options: Options = DEFAULTS,
+        **own: Any,
     ) -> Report:
         """Adapt a model to a new site without labels or source data, or find that it is better left alone.
 
@@ -177,14 +293,11 @@ class SourceFreeWorkflow(Workflow):
             Data from the new site. Labels are not read.
         out
             The model folder to write. It holds report.html.
+        labels
+            Labels for some of the target to learn from, such as the filled sheet of `pick --purpose learn`.
         """
         with self.job("adapt", options, own, out) as method:
-            folder, away = _ready(method, out), method.read_target(target)
-            return _adapted(method, opened(method, model), None, away, folder, target=target, model=model)
-
-
-def opened[P: Predictor](method: Method[P], model: Any) -> P:
-    return model if isinstance(model, method.predictor) else method.load(model)
+            return _adapt(method, None, target, out, model, labels)
 
 
 def _ready(method: Method[Any], out: AnyPath | None) -> Path | None:
@@ -193,24 +306,26 @@ def _ready(method: Method[Any], out: AnyPath | None) -> Path | None:
     return None if out is None else vacant_for_model(out, method.options.overwrite)
 
 
-def _adapted(
-    method: Method[Any], start: Predictor, source: Any, target: Unlabelled[Any], out: Path | None, /, **given: object
-) -> Report:
-    model, verdict = decide(start, method.candidates(start, source, target), method.falls_back)
-    report = Report.of(verdict, method.findings, about(method.name, method.options.recipe, **given, out=out), model)
-    if out:
-        _write(method, model, out, report, None if model is start else start)
+def _adapt(method: Method[Any], source: Data, target: Data, out: AnyPath | None, model: Any, labels: Any) -> Report:
+    folder = _ready(method, out)
+    home, away = None if source is None else method.read_source(source), method.read_target(target)
+    sheet = read_sheet(method, labels, away)
+    start = trained(method, home) if model is None else opened(method, model)
+    given = {"source": source, "target": target, "model": model, "labels": labels, "out": out}
+    report = adapted(method, start, home, away, sheet, **given)
+    if folder:
+        write(method, report.predictor, folder, report)
     return report
 
 
-def _write(
-    method: Method[Any], model: Predictor, out: Path, report: Report | None = None, start: Predictor | None = None
-) -> None:
-    def stored(predictor: Predictor) -> StoredModel:
-        details, weights = predictor.state()
-        return StoredModel(method.name, {"settings": method.recipe.model_dump(mode="json"), **details}, weights)
-
-    with stored(model).saving(vacant_for_model(out, method.options.overwrite), report) as folder:
-        method.findings.write_tables(folder)
-        if start:
-            stored(start).save(folder / SOURCE_FOLDER)
+def _warn_of_drift(model: Predictor, data: Unlabelled[Any], device: str) -> list[str]:
+    """The ids of the samples that are unlike what the model knows."""
+    domains = model.history.domains
+    if ids := [data.ids[row] for row in (unfamiliar_rows(model.embed(data, device), domains) if domains else ())]:
+        notes.warning(
+            "%s: %d of %d samples are unlike what the model was trained or adapted on, so do not trust its answers "
+            "for them: %s",
+            *(data.origin, len(ids), len(data)),
+            ", ".join(ids[:NAMED]) + ", and more, which --unfamiliar FILE lists" * (len(ids) > NAMED),
+        )
+    return ids

@@ -9,9 +9,23 @@ from fomo_shift.commands import workflow
 if TYPE_CHECKING:
     from fomo_shift.transformer import FomoShift
 
-__all__ = ["FomoShift", "InputError", "Options", "adapt", "evaluate", "load", "predict", "save", "train", "transform"]
+__all__ = [
+    "FomoShift",
+    "InputError",
+    "Options",
+    "adapt",
+    "evaluate",
+    "load",
+    "pick",
+    "predict",
+    "save",
+    "train",
+    "transform",
+    "verify",
+]
 
 train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+pick, verify = workflow.pick, workflow.verify
 transform, load, save = workflow.transform, workflow.load, workflow.save
 
 

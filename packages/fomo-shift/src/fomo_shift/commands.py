@@ -5,7 +5,8 @@ from typing import Any
 
 from da_core import DEFAULTS, AnyPath, Arguments, Options, Workflow, argument
 from da_core.data import Data
-from da_core.workflow import Model, opened
+from da_core.storage.predictors import opened
+from da_core.workflow import Model
 
 from fomo_shift.recipes import RECIPES
 
@@ -46,7 +47,8 @@ class Verbs(Workflow):
         from fomo_shift.io.embeddings import transform
 
         with self.job("transform", options, {}, out) as method:
-            return transform(opened(method, model), method.task.unlabelled(data), out, options)
+            predictor = opened(method, model)  # a lesson from labels changes no embedding
+            return transform(getattr(predictor, "base", predictor), method.task.unlabelled(data), out, options)
 
 
 SUMMARY = "Correct frozen embeddings for a new site, without labels."

@@ -14,7 +14,7 @@ from da_core.models.logistic import Logistic
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
 from fomo_shift.heads.user_head import UserHead
-from fomo_shift.io.slides import Slides, features, lone_slide
+from fomo_shift.io.slides import Slides, features, lone_slide, pooled
 from fomo_shift.maps import KINDS, Identity, Map, apply, kind_of
 from fomo_shift.recipes import Recipe
 
@@ -42,6 +42,9 @@ class Model(Predictor):
     def predict(self, data: Unlabelled[Samples], device: str = "auto") -> Predictions:
         data = lone_slide(data) if self.slides else data
         return self.classify(data.ids, self.features(data, device))
+
+    def embed(self, data: Unlabelled[Samples], device: str = "auto") -> Array:
+        return pooled(self.features(lone_slide(data) if self.slides else data, device))
 
     def features(self, data: Unlabelled[Samples], device: str) -> Array | Slides:
         if holds_slides(data) != self.slides:

@@ -8,9 +8,23 @@ from da_core import InputError, Options
 from gues.commands import workflow
 from gues.io.calling import Calling
 
-__all__ = ["Calling", "Gues", "InputError", "Options", "adapt", "evaluate", "load", "predict", "save", "train"]
+__all__ = [
+    "Calling",
+    "Gues",
+    "InputError",
+    "Options",
+    "adapt",
+    "evaluate",
+    "load",
+    "pick",
+    "predict",
+    "save",
+    "train",
+    "verify",
+]
 
 train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+pick, verify = workflow.pick, workflow.verify
 load, save = workflow.load, workflow.save
 
 

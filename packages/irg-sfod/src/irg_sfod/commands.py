@@ -8,7 +8,8 @@ from da_core import DEFAULTS, AnyPath, Arguments, Options, Scores, SourceFreeWor
 from da_core.data import Data
 from da_core.data.splits import TESTING
 from da_core.storage.outputs import vacant
-from da_core.workflow import Model, opened
+from da_core.storage.predictors import opened
+from da_core.workflow import Model
 
 from irg_sfod.io.images import labelled_images
 from irg_sfod.io.models import files_of

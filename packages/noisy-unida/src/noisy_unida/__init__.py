@@ -4,7 +4,8 @@ from da_core import InputError, Options
 
 from noisy_unida.commands import workflow
 
-__all__ = ["InputError", "Options", "adapt", "evaluate", "load", "predict", "save", "train"]
+__all__ = ["InputError", "Options", "adapt", "evaluate", "load", "pick", "predict", "save", "train", "verify"]
 
 train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
+pick, verify = workflow.pick, workflow.verify
 load, save = workflow.load, workflow.save

@@ -40,9 +40,7 @@ class Unlabelled[X]:
 
     def take(self, rows: Sequence[int] | Array) -> "Unlabelled[X]":
         """The samples at `rows`."""
-        items: Any = self.items
-        items = items[rows] if isinstance(items, np.ndarray) else [items[row] for row in rows]
-        return self.at(rows, items)
+        return self.at(rows, _taken(self.items, rows))
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,13 @@ class Labelled[X, Y]:
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    def take(self, rows: Sequence[int] | Array) -> "Labelled[X, Y]":
+        return Labelled(self.inputs.take(rows), _taken(self.labels, rows), self.classes, self.groups[rows])
+
+
+def _taken(values: Any, rows: Sequence[int] | Array) -> Any:
+    return values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
 
 
 def require_one_spelling(classes: Iterable[str], origin: Path) -> None:

@@ -16,6 +16,7 @@ LABEL = ("label", "labels", "y", "class", "grade", "diagnosis", "level", "catego
 _OWNERS = ("group", "patient", "case", "subject", "participant", "donor", "slide")
 GROUP = tuple(owner + ending for owner in _OWNERS for ending in ("", "s", "id", "no", "nr", "number", "code"))
 GRADABLE = ("gradable", "gradeable", "isgradable", "adjudicatedgradable", "gradability")
+PICKED_FOR = ("pickedfor",)
 SPLIT = ("split", "subset", "partition", "set")
 
 
@@ -46,7 +47,7 @@ def label_column(header: Sequence[str], path: Path) -> int | None:
 def are_predictions(header: Sequence[str]) -> bool:
     """Whether `predict` wrote this table, or it lists doubtful labels."""
     scored = sum(cell.startswith("score_") for cell in header) > 1
-    return {"id", "label"} <= set(header) and (scored or "likely_label" in header)
+    return {"id", "label"} <= set(header) and (scored or "likely_label" in header or {"score", "x0"} <= set(header))
 
 
 def owners(cells: Sequence[str]) -> list[str]:

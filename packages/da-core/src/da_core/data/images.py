@@ -147,3 +147,17 @@ def _white(values: Array, path: Path) -> float:
         return 1
     depths = (16,) if 256 < top < 2**12 and not (values % 257).any() else (8, 12, 16)
     return next((2**bits - 1 for bits in depths if top < 2**bits), top)
+
+
+def image_statistics(files: Sequence[Path]) -> Array:
+    """One row an image of what a camera, stain or scanner changes: colours' quantiles, and detail at each scale."""
+
+    def describe(file: Path) -> Array:
+        pixels = square_image(file, 64) / 255
+        colours = np.concatenate([pixels, np.diff(pixels, axis=2)], axis=2).reshape(-1, 5)
+        grey = pixels.mean(2)
+        detail = [np.abs(grey - np.roll(grey, step, axis)).mean() for step in (1, 2, 4, 8) for axis in (0, 1)]
+        return np.r_[np.quantile(colours, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0).ravel(), np.sqrt(detail)]
+
+    with ThreadPoolExecutor(4) as pool:
+        return np.array(list(pool.map(describe, files)), np.float32)

@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     label: str
     group: str
     split: str | None
+    picked_for: str
 
 
 def labelled_files(given: Path | Table, splits: Sequence[str] = ()) -> Labelled[list[Path], Array]:
@@ -54,8 +55,11 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
-def read_entries(table: Table, *, labelled: bool = True) -> list[Entry]:
-    """The rows below the header or, where there is none, each line as a file name and then a label."""
+def read_entries(table: Table, *, labelled: bool = True, answers: bool = False) -> list[Entry]:
+    """The rows below the header or, where there is none, each line as a file name and then a label.
+
+    With `answers`, the labels are meant to be a model's.
+    """
 
     def is_header(row: list[str]) -> bool:
         has_label = not labelled or column(row, columns.LABEL) is not None or bool(_grade_headings(row))
@@ -67,7 +71,10 @@ def read_entries(table: Table, *, labelled: bool = True) -> list[Entry]:
     start = next((index + 1 for index, row in enumerate(rows) if is_header(row)), 0)
     header = rows[start - 1] if start else ["file", "label"]
     name, group, flag, split = (column(header, n) for n in (columns.ID, columns.GROUP, columns.GRADABLE, columns.SPLIT))
+    if answers:
+        header = ["" if cell.startswith("score_") else cell for cell in header]
     labels, entries = _label_columns(header, table.path) if labelled else [], []
+    purpose = column(header, columns.PICKED_FOR)
     for line, row in enumerate(rows[start:], start + 1):
         if not any(row) or (start and row == header):
             continue
@@ -81,7 +88,8 @@ def read_entries(table: Table, *, labelled: bool = True) -> list[Entry]:
         if len(given) > 1:
             raise InputError(f"{where}: grades both eyes. Give one row an image, with one grade.")
         label = given.pop() if given and _is_gradable(class_name(cells.get(flag)), where) else ""
-        entries.append(Entry(line, cells.get(name, ""), label, cells.get(group, ""), split_of(cells.get(split, ""))))
+        about = cells.get(group, ""), split_of(cells.get(split, "")), cells.get(purpose, "")
+        entries.append(Entry(line, cells.get(name, ""), label, *about))
     return entries
 
 

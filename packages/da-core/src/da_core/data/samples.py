@@ -1,6 +1,7 @@
 """What classifiers read: images or embeddings, in whichever form the user has them."""
 
 import glob
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,6 +63,13 @@ def in_content_order[S: (list[Path], Samples)](data: Unlabelled[S]) -> Unlabelle
     if not isinstance(files := data.items, list):
         return data
     return data.take(np.argsort([file_digest(file) for file in files], kind="stable"))
+
+
+def digests(data: Unlabelled[Samples]) -> list[str]:
+    """What identifies each sample under any name or row number."""
+    if isinstance(data.items, list):
+        return [file_digest(file) for file in data.items]
+    return [hashlib.sha256(np.ascontiguousarray(row, np.float32)).hexdigest() for row in data.items]
 
 
 def embedded(data: Unlabelled[Samples], encoder: Encoder | None, device: str, columns: Sequence[str] = ()) -> Array:

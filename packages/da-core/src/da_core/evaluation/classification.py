@@ -26,6 +26,19 @@ class Predictions:
     def most_probable(cls, ids: Sequence[str], classes: Sequence[str], probabilities: Array) -> "Predictions":
         return cls(ids, np.array(classes)[probabilities.argmax(1)], classes, probabilities)
 
+    @property
+    def positions(self) -> Array:
+        """Each label's position among the classes."""
+        order = np.argsort(self.classes)
+        return order[np.searchsorted(self.classes, self.labels, sorter=order)]
+
+    @property
+    def probabilities(self) -> Array:
+        """The scores if they are probabilities; otherwise all of it on each label."""
+        if self.scores.min() >= 0 and np.allclose(self.scores.sum(1), 1, atol=1e-3):
+            return np.asarray(self.scores, np.float32)
+        return np.eye(len(self.classes), dtype=np.float32)[self.positions]
+
     def write(self, out: Path) -> None:
         with staged(out) as file:
             write_table(file, *self._table())

@@ -1,6 +1,7 @@
 """How an adaptation ended and why, as `report.json` and a self-contained `report.html`."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from datetime import date
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from da_core.data.tables import write_table
-from da_core.verdict import Check, Verdict
+from da_core.verdict import Check, Verdict, Verification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Curves = dict[str, list[tuple[int, float]]]
+IN_MEMORY, ADAPTATION_PAGE = "(in memory)", "adaptation.html"
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,24 @@ class Report(Verdict):
         (folder / "report.html").write_text(page(self, title), "utf-8", "replace")
 
 
-def about(method: str, recipe: str, **given: object) -> dict[str, str]:
-    """What a report says of its job. `given` holds the source, target, model and output as the user named them."""
-    named = {role: value if isinstance(value, str | Path) else "(in memory)" for role, value in given.items()}
-    shown = {role: str(name) for role, name in named.items() if given[role] is not None}
-    return {"method": method, "recipe": recipe, "date": date.today().isoformat(), **shown}
+def about(method: str, recipe: str | None, **given: object) -> dict[str, str]:
+    """What a report says of its job. `given` holds its inputs and its output as the user named them."""
+
+    def shown(value: object) -> str:
+        if isinstance(value, list) and value and isinstance(value[0], str | Path):
+            return ", ".join(map(str, value))
+        # An address may hold a password or a key.
+        return (
+            re.sub(r"(?<=://)(?:[^/]*@)?([^?]*).*", r"\1", str(value)) if isinstance(value, str | Path) else IN_MEMORY
+        )
+
+    told = {"method": method, "recipe": recipe, "date": date.today().isoformat()} | given
+    return {role: shown(value) for role, value in told.items() if value is not None}
 
 
 def read_report(folder: Path) -> Report:
     """The report in a model folder, without its pictures."""
     record = json.loads((folder / "report.json").read_text("utf-8"))
     checks = {name: [Check(**check) for check in found] for name, found in record.get("checks", {}).items()}
-    return Report(**record | {"checks": checks})
+    verification = (found := record.get("verification")) and Verification(**found)
+    return Report(**record | {"checks": checks, "verification": verification})

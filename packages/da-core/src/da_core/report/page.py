@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from da_core.plots import curves_figure, png
 from da_core.report import Report, Section
+from da_core.report.advice import HEADLINES, next_steps, standing
 
 
 def page(report: Report, title: str) -> str:
@@ -18,7 +19,8 @@ def page(report: Report, title: str) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(png=_png, cell=_cell)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(title=title, report=report, sections=sections)
+    advice = {"standing": standing(report), "headline": HEADLINES[standing(report)], "steps": next_steps(report)}
+    return template.render(title=title, report=report, sections=sections, **advice)
 
 
 def _png(figure: Figure | bytes) -> str:

@@ -19,6 +19,8 @@ from da_core.storage.outputs import staged, vacant
 
 # Since format 2, an adapted folder holds its source model, and an encoder says how it fits an image to its square.
 FORMAT_VERSION, SOURCE_FOLDER = 2, "source"
+# The prefix of the weights that a classifier has learned from the target's labels.
+LESSON = "lesson"
 
 type State = tuple[dict[str, Any], Mapping[str, Array]]
 
@@ -42,7 +44,7 @@ class StoredModel:
     @contextmanager
     def saving(self, out: Path, report: Report | None = None) -> Iterator[Path]:
         """Yield the folder before it moves to `out`, for files of the method's own."""
-        with staged(out, obsolete=_own_files(out)) as folder:
+        with staged(out, obsolete=own_files(out)) as folder:
             folder.mkdir()
             arrays = {name: np.asarray(array, order="C") for name, array in self.weights.items()}
             (folder / "weights.safetensors").write_bytes(save(arrays))
@@ -81,7 +83,7 @@ def unpacking(folder: AnyPath) -> AbstractContextManager[None]:
     return reading(Path(folder), "a model", "Restore it from a copy.")
 
 
-def _own_files(folder: Path) -> list[str]:
+def own_files(folder: Path) -> list[str]:
     """What the model in `folder` wrote there. It describes that model, and must not outlive it."""
     try:
         details = json.loads((folder / "model.json").read_bytes())
@@ -89,7 +91,7 @@ def _own_files(folder: Path) -> list[str]:
         details = {}
     # The first folders did not list their files.
     findings = ["suspects.csv", "transition.csv", "unknown.csv"] if details.get("method") == "noisy-unida" else []
-    return details.get("files", ["report.json", "report.html", *findings])
+    return [Path(name).name for name in details.get("files", ["report.json", "report.html", *findings])]
 
 
 def vacant_for_model(out: AnyPath, overwrite: bool) -> Path:
