@@ -62,6 +62,10 @@ class Model(Predictor):
             return images_of(data)
         return require_width(embedded(data, self.encoder, device, self.columns), self.width, data.origin)
 
+    def embed(self, data: Unlabelled[Samples], device: str = "auto") -> Array:
+        inputs = self.inputs(data, device)
+        return self.features(inputs, device) if self.finetunes else np.asanyarray(inputs)
+
     def features(self, inputs: Samples, device: str) -> Array:
         return self.learner.features(inputs, device) if self.learner else np.asanyarray(inputs)
 
