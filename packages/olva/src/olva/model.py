@@ -22,9 +22,10 @@ from olva.io.nifti import Volume
 from olva.io.structures import to_values
 from olva.paper.networks import Segmenter, UNet, Vae
 from olva.preprocessing.augmentation import one_hot
-from olva.preprocessing.geometry import Grid, Window
+from olva.preprocessing.geometry import Axes, Grid, Window
 from olva.preprocessing.intensities import normalised, tissue_range
 from olva.preprocessing.slices import Stack
+from olva.preprocessing.statistics import statistics
 from olva.recipes import Recipe, Structures
 
 BATCH = 8
@@ -75,6 +76,13 @@ class Model(Predictor):
     def predict(self, data: Scans, device: str = "auto") -> "Masks":
         self.network.to(pick_device(device))
         return Masks(self, [Volume.open(file) for file in data.items])
+
+    def embed(self, data: Scans, device: str = "auto") -> Array:
+        scans = [Volume.open(file) for file in data.items]
+        turned = ((scan, Axes.of(scan, self.grid.frame)) for scan in scans)
+        return np.array(
+            [statistics(axes.turn(tissue_range(scan.intensities())), axes.spacing) for scan, axes in turned]
+        )
 
     def segment(self, scan: Volume) -> tuple[Array, float]:
         """The mask in the scan's own shape and the model's label values, and the plausibility of its first window."""
