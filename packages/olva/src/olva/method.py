@@ -30,9 +30,9 @@ class Olva(Method[Model]):
     def falls_back(self) -> bool:
         return isinstance(self.recipe.adaptation, SelfTraining)
 
-    def read_source(self, source: Data) -> Source:
+    def read_source(self, source: Data) -> MaskedScans:
         self.source = Source(super().read_source(source), self.recipe, self.resources)
-        return self.source
+        return self.source.data
 
     def read_target(self, target: Data) -> Scans:
         scans, ours = self.task.unlabelled(target), self.source.data.inputs.items
@@ -44,17 +44,17 @@ class Olva(Method[Model]):
             scan.intensities()
         return scans
 
-    def train(self, source: Source) -> Model:
+    def train(self, source: MaskedScans) -> Model:
         trainer = self._trainer()
-        supervise(model := source.untrained(trainer.device), source.slices, trainer)
+        supervise(model := self.source.untrained(trainer.device), self.source.slices, trainer)
         self.findings.curves |= trainer.curves
         return model
 
-    def candidates(self, model: Model, source: Source, target: Scans) -> Iterator[Candidate[Model]]:
+    def candidates(self, model: Model, source: MaskedScans, target: Scans) -> Iterator[Candidate[Model]]:
         from olva.default.figures import sections  # predict need not wait for matplotlib
 
         trainer = self._trainer(target.items, prefixed("start", model.network.state_dict()))
-        adapted, home, settings = source.untrained(trainer.device), source.slices, self.recipe.adaptation
+        adapted, home, settings = self.source.untrained(trainer.device), self.source.slices, self.recipe.adaptation
         _require_alike(model, adapted)
         if not isinstance(settings, Alignment):  # the paper trains from scratch
             adapted.network.load_state_dict(model.network.state_dict())
