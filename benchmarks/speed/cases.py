@@ -25,6 +25,11 @@ def close(tolerance: float) -> Callable[[Any, Any], bool]:
     return agree
 
 
+def each_close(tolerance: float) -> Callable[[Any, Any], bool]:
+    """`close`, for answers of several arrays."""
+    return lambda ours, theirs: all(close(tolerance)(*pair) for pair in zip(ours, theirs, strict=True))
+
+
 @dataclass(frozen=True)
 class Contest:
     """Ways to do one job. Each is called several times, must start afresh, and returns its answer.

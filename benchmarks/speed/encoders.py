@@ -42,7 +42,7 @@ def _contest(folder: Path, name: str, count: int, limit: Work | None = None) -> 
     from torchvision.datasets import ImageFolder
 
     files, network = _photographs(folder / "images" / "all", count), load_backbone(name, SIDE).eval()
-    config: dict[str, Any] = {"input_size": SIDE, "crop_pct": 1, "interpolation": "bicubic"}
+    config: dict[str, Any] = {"input_size": SIDE, "crop_pct": 1, "crop_mode": "squash", "interpolation": "bicubic"}
     transform = create_transform(**resolve_model_data_config(network) | config)
 
     def ours() -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speed.cases import Case, Contest, close
+from speed.cases import Case, Contest, each_close
 from speed.encoders import untrained
 
 THRESHOLD = 0.3
@@ -48,7 +48,7 @@ def step(folder: Path, small: bool) -> Contest:
         student, teacher, pixels = stock.student.network, stock.teacher.network, [view.pixels for view in strong]
         return answer(plain.losses(student, teacher, stock.heads, weak, pixels, THRESHOLD), stock)
 
-    return Contest(ours, {"plain transcription": theirs}, lambda *answers: all(map(close(1e-3), *answers, strict=True)))
+    return Contest(ours, {"plain transcription": theirs}, each_close(1e-3))
 
 
 CASES = [

@@ -14,7 +14,7 @@ from noisy_unida.paper.networks import PixelFeatures, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
 from torch import Tensor, nn
 
-from speed.cases import Case, Contest, close
+from speed.cases import Case, Contest, each_close
 from speed.encoders import untrained
 from speed.fomo_shift import CLASSES, domains
 from speed.plain import noisy_unida as plain
@@ -82,7 +82,7 @@ def _contest(start: TwoHeads, stock: nn.Module, batches: Sequence[Batch], settin
         plain.train(g, start.heads.weight, schedule, NOISE_RATE, *boundary(settings, CLASSES))
         return change(g, stock)
 
-    return Contest(ours, {"plain transcription": theirs}, lambda *answers: all(map(close(0.01), *answers, strict=True)))
+    return Contest(ours, {"plain transcription": theirs}, each_close(0.01))
 
 
 CASES = [

@@ -16,7 +16,7 @@ from da_core.data.splits import TESTING, TRAINING
 from da_core.settings import merged, resolve
 from irg_sfod.io.images import labelled_images, plain_images
 from noisy_unida.protocol import SPLITS
-from olva import layouts
+from olva.io import layouts
 from PIL import Image
 
 PAPERS = sorted(set(embedded_suites()) - {"quick", "real"})

@@ -1,8 +1,10 @@
 """`da-bench check`: prepare a suite's tasks and read every file of theirs, with nothing trained and nothing logged."""
 
 import logging
+import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +48,6 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
 
 def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, seen: set[Path]) -> str:
     from da_core.data.splits import TESTING, TRAINING
-    from da_core.storage.cache import cache_dir
 
     from da_bench.datasets import Request, builder
     from da_bench.datasets.downloads import require
@@ -55,8 +56,8 @@ def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, 
     task = task_of(benchmark.method)
     root = Path.cwd() if benchmark.path is None else (data or Path()).absolute() / benchmark.path
     require(root)
-    with tempfile.TemporaryDirectory(dir=cache_dir("scratch")) as scratch:
-        files = builder(benchmark.layout)(Request(root, source, target, benchmark.options, Path(scratch)))
+    with _scratch() as scratch:
+        files = builder(benchmark.layout)(Request(root, source, target, benchmark.options, scratch))
         is_model = (files.source / "model.json").exists()
         sources = 0 if is_model else _with_labels(task.labelled(files.source, TRAINING), seen)
         targets = _decoded(task.unlabelled(files.target), seen)
@@ -65,8 +66,21 @@ def _checked(benchmark: Benchmark, source: str, target: str, data: Path | None, 
     return f"ready, with {sources:,} source, {targets:,} target and {tests:,} test samples"
 
 
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A folder for a task's links. A message about one of them names the user's own file instead."""
+    from da_core.storage.cache import cache_dir
+
+    with tempfile.TemporaryDirectory(dir=cache_dir("scratch")) as folder:
+        try:
+            yield Path(folder)
+        except InputError as error:
+            told = re.sub(rf"{re.escape(folder)}[^\s:]*", lambda link: str(Path(link[0]).resolve()), str(error))
+            raise InputError(told) from error
+
+
 def _with_labels(data: Labelled[Any, Any], seen: set[Path]) -> int:
-    from olva import nifti
+    from olva.io import nifti
 
     count = _decoded(data.inputs, seen)
     for scan, mask in zip(data.inputs.items, data.labels, strict=True):
@@ -78,7 +92,7 @@ def _with_labels(data: Labelled[Any, Any], seen: set[Path]) -> int:
 def _decoded(data: Unlabelled[Any], seen: set[Path]) -> int:
     """Decode each image and scan that is not among those `seen` already, and count all samples."""
     from da_core.data.images import IMAGE_SUFFIXES, open_image
-    from olva import nifti
+    from olva.io import nifti
 
     for file in _unseen([item for item in data.items if isinstance(item, Path)], seen):
         if file.suffix.lower() in IMAGE_SUFFIXES:
@@ -89,7 +103,7 @@ def _decoded(data: Unlabelled[Any], seen: set[Path]) -> int:
 
 
 def _unseen(files: list[Path], seen: set[Path]) -> Iterator[Path]:
-    """Through the task's links, so that a message names the user's own file."""
+    """Through the task's links, since tasks share files."""
     from da_core.console import progress
 
     for file in progress(sorted({file.resolve() for file in files} - seen), "reading"):

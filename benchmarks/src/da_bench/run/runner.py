@@ -59,7 +59,7 @@ class Run:
         """A recipe's part in an identity. An encoder or backbone in a timm folder counts by its weights."""
         settings = self.settings(recipe)
         names = [str(value) for _, value in sorted(flattened(settings)) if value]
-        networks = [Path(name) for name in names if os.path.isfile(f"{name}/config.json")]  # noqa: PTH113
+        networks: list[Path | None] = [Path(n) for n in names if os.path.isfile(f"{n}/config.json")]  # noqa: PTH113
         return [self.benchmark.method, recipe, settings, *(networks or [None])]
 
 
