@@ -9,7 +9,7 @@ from gues import Calling, Gues, InputError, Options
 from gues.default.spots import spot_score
 from gues.default.steps import Decision
 from gues.grading import quadratic_kappa
-from gues.history import POINTS, History
+from gues.running_means import POINTS, RunningMeans
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -108,11 +108,11 @@ def test_state_is_bounded_and_predict_changes_nothing(eyes, noisy_grader):
     run(stream, eyes[0])
     assert len(stream.stream.state()[1]["answerer.logs"]) == 64
     np.testing.assert_allclose(stream.predict(eyes[0][:9])[:1], stream.predict(eyes[0][:1]))
-    assert stream.stream.history.images == len(eyes[0])
+    assert stream.stream.means.images == len(eyes[0])
 
 
 def test_a_long_history_stays_short_and_exact():
-    history = History()
+    history = RunningMeans()
     for index in range(1000):
         history.add(3, {"value": index})
     assert len(history.totals["value"]) <= 2 * POINTS

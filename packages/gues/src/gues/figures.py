@@ -9,7 +9,7 @@ from da_core.report import Findings, Section
 from matplotlib.figure import Figure
 
 from gues.default.spots import spot_map
-from gues.history import History
+from gues.running_means import RunningMeans
 from gues.stream import Answer, Stream
 
 EXAMPLES, LISTED, STRETCHES = 4, 100, 20
@@ -20,7 +20,7 @@ type Example = tuple[str, Array, Answer, int]
 
 
 def findings(stream: Stream, graded: int, examples: Sequence[Example], unreadable: Mapping[str, str]) -> Findings:
-    history, found = stream.history, Findings(cautions=[f"{graded} images were graded."])
+    history, found = stream.means, Findings(cautions=[f"{graded} images were graded."])
     means = {f"mean_{name}": history.mean(name) for name in history.totals if name != "images"}
     steps = stream.regrader.evidence if stream.regrader else {}
     found.evidence = {"images": graded, **steps, **means, "unreadable": list(unreadable)}
@@ -44,7 +44,7 @@ def findings(stream: Stream, graded: int, examples: Sequence[Example], unreadabl
     return found
 
 
-def _course(history: History, top: int) -> Figure:
+def _course(history: RunningMeans, top: int) -> Figure:
     figure, (panel,) = panels(1, 1, 7)
     edges, adapted = history.course("adapted")
     for start, end, share in zip(edges, edges[1:], adapted, strict=False):

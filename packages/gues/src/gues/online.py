@@ -63,7 +63,7 @@ class Run:
     def finish(self) -> Report:
         with closing(Watcher(self.target, self.table, self.out / "graded.jsonl", self._skip)) as self.watcher:
             if self.begun:
-                self.watcher.resume(self.stream.history.images)
+                self.watcher.resume(self.stream.means.images)
             if self.own.follow:
                 self._follow()
             else:

@@ -15,12 +15,12 @@ from da_core.storage.model_folder import State, StoredModel, prefixed, under
 from da_core.verdict import decide
 
 from gues.default.regrading import Regrader
-from gues.history import History
 from gues.io.black_box import BlackBox
 from gues.io.calling import PLAIN, Calling
 from gues.io.graders import Grader, open_grader
 from gues.io.probe import require_same_grader
 from gues.recipes import OPTIONAL_STAGES, RECIPES, Recipe
+from gues.running_means import RunningMeans
 
 MOST_PIXELS = 2**26
 
@@ -37,7 +37,7 @@ class Stream(Predictor):
     """Each of the `stages` is called with images and whether to learn, and has `state`, `restore` and `measured`."""
 
     def __init__(self, grader: BlackBox, recipe: Recipe, options: Options = DEFAULTS) -> None:
-        self.grader, self.recipe, self.seed, self.history = grader, recipe, options.seed, History()
+        self.grader, self.recipe, self.seed, self.means = grader, recipe, options.seed, RunningMeans()
         self.regrader = Regrader(grader, recipe.regrading) if recipe.regrading else None
         self.editor: Any = None
         self.adapter: Any = self.regrader
@@ -65,7 +65,7 @@ class Stream(Predictor):
                 means |= {"own_grade": grades[own.argmax(1)].mean(), "changed": np.mean(own.argmax(1) != said)}
             for stage in self.stages.values():
                 means |= stage.measured
-            self.history.add(len(images), means)
+            self.means.add(len(images), means)
         return Answer(edited, scores, own)
 
     def predict(self, data: Unlabelled[list[Path]], device: str = "auto") -> Predictions:
@@ -109,7 +109,7 @@ class Stream(Predictor):
 
     def state(self) -> State:
         """The details hold no credential. The default recipe's weights are the grader's answers for single images."""
-        grader, weights = self.grader, prefixed("history", self.history.totals)
+        grader, weights = self.grader, prefixed("history", self.means.totals)
         for name, stage in self.stages.items():
             weights |= prefixed(name, stage.state())
         options = {name: value for name, value in asdict(grader.calling).items() if name != "timeout"}
@@ -124,7 +124,7 @@ class Stream(Predictor):
         grader.classes, grader.answers = tuple(details["classes"]), details.get("answers", grader.answers)
         grader.fit, grader.probe = details.get("fit", "centre"), details.get("probe")
         require_same_grader(grader, details["grader"], stored.folder)
-        self.history.totals |= under("history", stored.weights)
+        self.means.totals |= under("history", stored.weights)
         for name, stage in self.stages.items():
             if state := under(name, stored.weights):  # a stream can stop before its first save
                 stage.restore(state)

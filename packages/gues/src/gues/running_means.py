@@ -10,7 +10,7 @@ POINTS = 100
 
 
 @dataclass
-class History:
+class RunningMeans:
     """Running totals over images, so that dropping a point merges two stretches and loses nothing else."""
 
     totals: dict[str, Array] = field(default_factory=lambda: {"images": np.zeros(1)})
