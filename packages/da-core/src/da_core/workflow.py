@@ -193,7 +193,8 @@ class Workflow:
             Another rival than the source model: a model folder, or any tool's predictions for the target.
         """
         with self.job("pick", options, own, out) as method:
-            inputs = filter(is_path, [model, target, against, *(labels if isinstance(labels, list) else [labels])])
+            given: list[Any] = [model, target, against, *(labels if isinstance(labels, list) else [labels])]
+            inputs = [path for path in given if is_path(path)]
             path = out and method.task.vacant_for_sheet(out, *inputs, overwrite=options.overwrite)
             trial = Trial(method, model, target, labels, against)
             cases = trial.picked(method.task.cases if count is None else count, purpose)

@@ -37,7 +37,7 @@ class Comparison:
         data = self.target.take(rows)
         x = self.model.embed(data, self.device)
         place = np.linalg.svd(x - x.mean(0), full_matrices=False)[0][:, 0]
-        order = np.lexsort([place, data.groups or place])
+        order = np.lexsort([place, np.array(data.groups) if data.groups else place])
         return rows[order[((np.arange(count) + random.random()) * len(rows) / count).astype(int)]]
 
     def to_learn(self, count: int, sheet: Sheet | None, random: np.random.Generator) -> Array:

@@ -14,10 +14,12 @@ from da_core.models.linalg import class_means, one_hot, principal_directions, sh
 from da_core.models.logistic import Logistic, fit_logistic
 
 LANDMARKS, FOLDS = 2000, 5
-NOISE, SOURCE_NOISE = 0.05, 0.3
-VOTE = 10.0  # turns the Gaussian processes' answers, which lie near 0 and 1, into logits
-SHARPNESS = 30.0  # a landmark's say over a row falls by e for each 1/30 of cosine
-TEMPERATURE = 4.0
+NOISE, SOURCE_NOISE = 0.05, 0.3  # variances of a label, against a kernel's one
+OWN_VARIANCE = 0.5  # of the part of the target that the source cannot tell
+FAITH = 3  # the precision of the prior that a Gaussian process's mean is right as it stands
+VOTE = 10  # turns the processes' answers, which lie near 0 and 1, into logits
+SHARPNESS = 30  # times the cosine, the logit of a landmark's say over a row
+TEMPERATURE = 4  # self-training ends far too sure of itself
 
 
 @dataclass(frozen=True)
@@ -103,14 +105,14 @@ class _Learner:
         if source is None:
             self.basis = principal_directions(away, WIDTH)
             z = unit(away @ self.basis)
-            self.pooled = self.said, 1.5 * closeness(z, z[: len(known)])
+            self.pooled = self.said, (1 + OWN_VARIANCE) * closeness(z, z[: len(known)])
         else:
             some = random.permutation(len(source[1]))[:LANDMARKS]
             home = standardised(np.asarray(source[0][some], np.float32))
             self.basis = principal_directions(np.r_[away, home], WIDTH)
             self.pooled = self.after_source(unit(away @ self.basis), unit(home @ self.basis), source[1][some])
         self.z = (target - self.centre) @ self.basis
-        self.first = self.space(metric(self.z, self.said))
+        self.first = self.space(self.said)
 
     def after_source(self, away: Array, home: Array, labels: Array) -> tuple[Array, Array]:
         """The mean and kernel of a Gaussian process that has seen the source, plus a part of the target's own."""
@@ -119,10 +121,12 @@ class _Learner:
         solved = linalg.solve(gram, np.c_[across[:, :count], truth], assume_a="pos")
         explained, mean = np.hsplit(across.T @ solved, [count])
         absent = self.said * (truth.sum(0) == 0)  # of classes such as "unknown", only the model can tell
-        return mean * (1 - absent.sum(1, keepdims=True)) + absent, 1.5 * closeness(away, away[:count]) - explained
+        kernel = (1 + OWN_VARIANCE) * closeness(away, away[:count]) - explained
+        return mean * (1 - absent.sum(1, keepdims=True)) + absent, kernel
 
-    def space(self, stretch: Array) -> tuple[Array, Array, Array]:
+    def space(self, membership: Array) -> tuple[Array, Array, Array]:
         """The metric for these classes, the landmarks in it, and their graph kernel with the labelled ones."""
+        stretch = metric(self.z, membership)
         z = unit(self.z @ stretch)
         walks = diffusion(z)
         return stretch, z, walks @ walks[: len(self.truth)].T
@@ -130,40 +134,46 @@ class _Learner:
     def fit(self, shown: Array) -> Lesson:
         """The lesson from the labels that the mask `shown` keeps, before it is blended."""
         seen = np.flatnonzero(shown[: len(self.truth)])
-        truth, (pooled, _) = self.truth[seen], _regress(*self.pooled, seen, self.truth[seen])
+        truth = self.truth[seen]
+        pooled, _ = _regress(*self.pooled, seen, truth)
         stretch, z, kernel = self.first
         for again in (True, False):  # the classes of the first round give the second a better metric
             spread, trust = _regress(self.said, kernel, seen, truth)
             votes = VOTE * (spread + pooled) / 2
             weights, bias, membership = _self_train(z, votes, seen, truth)
             if again:
-                stretch, z, kernel = self.space(metric(self.z, membership))
-        trust, classes = VOTE * trust / 2, truth.shape[1]
-        head = Logistic(self.centre, np.zeros((len(self.centre), classes)), np.zeros(classes))
-        if shown.any():
-            with warnings.catch_warnings():  # few labels to a class are expected here
-                warnings.filterwarnings("ignore", "The number of unique classes")
-                head = fit_logistic(self.labelled[shown], self.labels[shown], classes, 0.1)
-        learnt = votes - trust * self.said, weights, bias, trust
-        arrays = (
-            self.centre,
-            self.basis @ stretch,
-            SHARPNESS * z,
-            *(part / TEMPERATURE for part in learnt),
-            head.weights,
-            head.bias + (self.centre - head.centre) @ head.weights,
-            np.zeros(3),
-            np.zeros(2),
-        )
-        return Lesson(*(np.asarray(array, np.float32) for array in arrays))
+                stretch, z, kernel = self.space(membership)
+        trust, head = VOTE * trust / 2, self.head(shown)
+        arrays = {
+            "centre": self.centre,
+            "projection": self.basis @ stretch,
+            "landmarks": SHARPNESS * z,
+            "values": (votes - trust * self.said) / TEMPERATURE,
+            "weights": weights / TEMPERATURE,
+            "bias": bias / TEMPERATURE,
+            "trust": trust / TEMPERATURE,
+            "head_weights": head.weights,
+            "head_bias": head.bias + (self.centre - head.centre) @ head.weights,
+            "shares": np.zeros(3),
+            "accuracy": np.zeros(2),
+        }
+        return Lesson(**{name: np.asarray(array, np.float32) for name, array in arrays.items()})
+
+    def head(self, shown: Array) -> Logistic:
+        classes = self.said.shape[1]
+        if not shown.any():  # the fold of a single label
+            return Logistic(self.centre, np.zeros((len(self.centre), classes)), np.zeros(classes))
+        with warnings.catch_warnings():  # few labels to a class are expected here
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            return fit_logistic(self.labelled[shown], self.labels[shown], classes, c=0.1)
 
 
 def _regress(mean: Array, kernel: Array, seen: Array, truth: Array) -> tuple[Array, float]:
-    """A Gaussian process's posterior on all rows, and the factor on its prior `mean`: one, until labels speak against it."""
+    """A Gaussian process's posterior on all rows, and the factor on its prior `mean` that the labels support."""
     kernel = kernel[:, seen]
     gram = kernel[seen] + NOISE * np.eye(len(seen))
     of_truth, of_mean = np.hsplit(np.linalg.solve(gram, np.c_[truth, mean[seen]]), 2)
-    trust = float(np.clip((np.sum(of_mean * truth) + 3) / (np.sum(of_mean * mean[seen]) + 3), 0, 1))
+    trust = float(np.clip((np.sum(of_mean * truth) + FAITH) / (np.sum(of_mean * mean[seen]) + FAITH), 0, 1))
     return trust * mean + kernel @ (of_truth - trust * of_mean).astype(np.float32), trust
 
 

@@ -53,7 +53,7 @@ def table_sheet(tables: Sequence[Any], target: Unlabelled[Any]) -> Sheet:
         raise InputError(f"{origin}: has no label yet. Fill in the column `label`.")
     note_left_out(origin, blank, "with no label", "row")
     rows = np.array(sorted(found))
-    places, entries = map(list, zip(*(found[row] for row in rows), strict=True))
+    places, entries = map(list, zip(*(found[row] for row in sorted(found)), strict=True))
     classes, labels = np.unique([entry.label for entry in entries], return_inverse=True)
     inputs = target.take(rows)
     groups = np.array(inputs.groups or columns.owners([entry.group for entry in entries]))
@@ -70,7 +70,7 @@ def data_sheet(truth: Labelled[Any, Any], target: Unlabelled[Any]) -> Sheet:
             raise InputError(f"{places[at]}: is no sample of {target.origin}. Give labels for the target's samples.")
         found.setdefault(by_content[digest] if digest in by_content else index.row(name, places[at]), at)
     rows = np.array(sorted(found))
-    truth, named = truth.take(order := [found[row] for row in rows]), target.take(rows)
+    truth, named = truth.take(order := [found[row] for row in sorted(found)]), target.take(rows)
     groups = np.array(named.groups) if named.groups else truth.groups
     truth = replace(truth, inputs=replace(truth.inputs, ids=named.ids), groups=groups)
     return Sheet(rows, truth, np.array(places)[order], np.full(len(rows), ""))

@@ -35,7 +35,8 @@ class Trial:
     def __init__(self, method: Method[Any], model: Any, target: Data, labels: Any, against: Any) -> None:
         self.method, self.given = method, {"model": model, "target": target, "labels": labels, "against": against}
         self.target = method.task.unlabelled(target)
-        self.sheet, self.model = read_sheet(method, labels, self.target), opened(method, model)
+        sheet, self.model = read_sheet(method, labels, self.target), opened(method, model)
+        self.sheet = sheet and method.task.sheet_for(self.model, sheet)
         self.recorded = is_path(against) and not (existing(against) / "model.json").is_file()
         if self.recorded:
             self.rival = method.task.recorded(Path(against), self.target, self.model)
