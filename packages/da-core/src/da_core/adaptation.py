@@ -26,6 +26,7 @@ def adapted(
     """`given` is what the user named, for the report."""
     if not isinstance(start, method.predictor):
         raise InputError("--model has learned from labels already. Give the folder `source` in it, and all the labels.")
+    sheet = sheet and method.task.sheet_for(start, sheet)
     candidates = list(method.candidates(start, source, target))
     model, verdict = decide(start, candidates, method.falls_back)
     learned = start.history.learned

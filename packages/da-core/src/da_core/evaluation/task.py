@@ -71,6 +71,10 @@ class Task(ABC):
             raise InputError("Put the labels of all rounds in one folder, and give that as --labels.")
         return data_sheet(self.labelled(given[0], ()), target)
 
+    def sheet_for(self, model: Predictor, sheet: Sheet) -> Sheet:
+        """The labels in the model's own terms. One that it cannot have is refused here, before any long work."""
+        return sheet
+
 
 class Classification(Task):
     """One class for each image, slide or row of embeddings."""
