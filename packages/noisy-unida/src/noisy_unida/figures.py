@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 
 from noisy_unida.default.clustering import similar_groups
 from noisy_unida.default.label_noise import UNJUDGED, Cleaned
-from noisy_unida.default.open_set import Match
 from noisy_unida.io.tables import SUSPECT_COLUMNS, suspect_rows, unknown_table
 from noisy_unida.model import Judgement, Model
 
@@ -30,15 +29,18 @@ def add_unknown(findings: Findings, target: Unlabelled[Samples], judged: Judgeme
     findings.sections.append(_unknown(target, groups))
 
 
-def add_classes(findings: Findings, classes: Sequence[str], match: Match) -> None:
-    absent = [name for name, present in zip(classes, match.present, strict=True) if not present]
-    likeness = dict(zip(classes, match.likeness.round(3).tolist(), strict=True))
-    findings.evidence |= {"absent_classes": absent, "class_likeness": likeness}
+def add_classes(findings: Findings, classes: Sequence[str], judged: Judgement) -> None:
+    likeness, present = judged.by_class()
+    absent = [name for name, found in zip(classes, present, strict=True) if not found]
+    by_name = dict(zip(classes, likeness.round(3).tolist(), strict=True))
+    findings.evidence |= {"absent_classes": absent, "class_likeness": by_name}
     text = (
-        "The cosine between each class's source prototype and the target samples closest to it. A class that looks "
+        "Each class's mean score on the target samples closest to it. A class that looks "
         f"very different at the new site scores low too. These seem absent: {', '.join(absent) or 'none'}."
     )
-    findings.sections.append(Section("Source classes in the target", text, _likeness_figure(classes, match)))
+    findings.sections.append(
+        Section("Source classes in the target", text, _likeness_figure(classes, likeness, present))
+    )
 
 
 def add_label_noise(findings: Findings, source: Labelled[Samples, Array], cleaned: Cleaned) -> None:
@@ -58,8 +60,7 @@ def densities(model: Model, target: Judgement, source_features: Array, cleaned: 
         series = [("source, trusted", home[~suspect], SOURCE), ("source, suspect", home[suspect], ADAPTED)]
         series.append(("target", target.strangeness + cut, TARGET))
     else:
-        best, label, side = target.scores.max(1), "cosine to the closest prototype", "below"
-        cut, series = float(best[0] + target.strangeness[0]), [("target", best, TARGET)]
+        cut, label, side, series = 0, "score_unknown", "above", [("target", target.strangeness, TARGET)]
     edges = np.histogram_bin_edges(np.concatenate([values for _, values, _ in series] + [[cut]]), 50).tolist()
     for name, values, colour in series:
         if len(values):
@@ -111,16 +112,16 @@ def _gallery(images: Sequence[Sequence[Path]], captions: Sequence[Sequence[str]]
     return figure
 
 
-def _likeness_figure(classes: Sequence[str], match: Match) -> Figure:
-    order = np.argsort(-match.likeness, kind="stable")
-    present = match.present[order]
+def _likeness_figure(classes: Sequence[str], likeness: Array, present: Array) -> Figure:
+    order = np.argsort(-likeness, kind="stable")
+    present = present[order]
     figure, (panel,) = panels(1, 1, 8.8, 3.2)
     for label, chosen, colour in (("present", present, ADAPTED), ("absent", ~present, SOURCE)):
         if chosen.any():
-            panel.bar(np.flatnonzero(chosen), match.likeness[order][chosen], color=colour, label=label)
+            panel.bar(np.flatnonzero(chosen), likeness[order][chosen], color=colour, label=label)
     if len(classes) <= NAMED_CLASSES:
         panel.set_xticks(range(len(order)), [literal(classes[index]) for index in order], rotation=45, ha="right")
-    panel.set(ylabel="cosine", ylim=(0, 1))
+    panel.set(ylabel="score", ylim=(0, 1))
     figure.legend(frameon=False, ncols=4, loc="outside upper center")
     return figure
 

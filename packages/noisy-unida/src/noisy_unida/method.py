@@ -12,18 +12,24 @@ from da_core.data.samples import Samples, embedded, images_of, require_classes, 
 from da_core.models.linalg import one_hot
 from da_core.verdict import decide
 
+from noisy_unida.default.checks import Evidence
 from noisy_unida.default.label_noise import UNJUDGED, Cleaned, clean
-from noisy_unida.default.open_set import match, source_prototypes
+from noisy_unida.default.open_set import match, tightened
+from noisy_unida.default.source import Rehearsal, fit_source
 from noisy_unida.io.tables import label_tables
 from noisy_unida.metrics import SOURCE_UNKNOWN, UNKNOWN, OpenSet, renamed
-from noisy_unida.model import Model
-from noisy_unida.recipes import RECIPES, Matching
+from noisy_unida.model import Judgement, Model
+from noisy_unida.recipes import RECIPES
 
 type Source = Labelled[Samples, Array]
+MISFIT = "--model is not what train makes of this source with these settings. Leave it out."
+FAR = "The target lies so far from the source that a new class can pass for a known one. Label some cases to check."
+PROBES = 100
 
 
 class NoisyUniDa(Method[Model]):
     task, predictor, recipes, optional_stages = OpenSet(), Model, RECIPES, ("divergence", "matching")
+    rehearsal: Rehearsal | None = None
 
     @property
     def falls_back(self) -> bool:
@@ -46,29 +52,64 @@ class NoisyUniDa(Method[Model]):
         return data
 
     def train(self, source: Source) -> Model:
-        model, x = self._with_heads(None)
-        return replace(model, prototypes=source_prototypes(x, self.membership) if self.recipe.matching else None)
+        model = self._with_heads(None)
+        return replace(model, prototypes=self._rehearsed(model).prototypes) if self.recipe.matching else model
 
     def candidates(self, model: Model, source: Source, target: Unlabelled[Samples]) -> list[Candidate[Model]]:
         from noisy_unida import figures
 
         if model.met_target or _origin(model) != _origin(self.untrained):
-            raise InputError("--model is not what train makes of this source with these settings. Leave it out.")
-        away, device = target.items if model.finetunes else self.shifted, self.options.device
-        adapted, x = self._with_heads(away)
-        y = adapted.features(away, device)
-        matched = match(x, self.membership, y, self.recipe.matching or Matching(), self.options.seed)
-        adapted = replace(adapted, prototypes=matched.prototypes if self.recipe.matching else None)
-        name = "prototype matching" if self.recipe.matching else "divergence optimisation"
-        change = f"{matched.present.sum()} of the source's {len(model.classes)} classes were found in the target."
-        candidates = [Candidate(name, adapted, change, matched.checks)]
+            raise InputError(MISFIT)
+        away = target.items if model.finetunes else self.shifted
+        offered = self._prototypes(model, away) if self.recipe.matching else self._heads(away)
+        candidates = [candidate for candidate, _ in offered]
         chosen = decide(model, candidates, self.falls_back)[0]
-        judged = chosen.judge(y if chosen is adapted else model.features(away, device))
-        self.findings.sections.append(figures.densities(chosen, judged, x, self.cleaned))
+        known = (judged for candidate, judged in offered if candidate.predictor is chosen)
+        judged = next(known, None) or model.judge(self._features(model, away))
+        assert self.rehearsal
+        self.findings.sections.append(figures.densities(chosen, judged, self.rehearsal.features, self.cleaned))
         figures.add_unknown(self.findings, target, judged, self.recipe.tables)
-        figures.add_classes(self.findings, source.classes, matched)
+        figures.add_classes(self.findings, source.classes, judged)
         figures.add_label_noise(self.findings, source, self.cleaned)
         return candidates
+
+    def _prototypes(self, model: Model, away: Samples) -> list[tuple[Candidate[Model], Judgement]]:
+        rehearsal = self._rehearsed(model)
+        evidence = Evidence(rehearsal, self._features(model, away))
+        if not np.allclose(model.judge(evidence.target[:PROBES]).scores, evidence.scores[:PROBES], atol=0.01):
+            raise InputError(MISFIT)
+        bold = self._with_heads(away)
+        x, y, doubted = self._features(bold), self._features(bold, away), float(evidence.unknown.mean())
+        bold = replace(bold, prototypes=match(x, self.membership, y, doubted, self.recipe.matching, self.options.seed))
+        mild = replace(model, prototypes=tightened(rehearsal.prototypes, evidence.scores))
+        first, second = mild.judge(evidence.target), bold.judge(y)
+        if evidence.moved_far:
+            self.findings.cautions.append(FAR)
+        mild_checks = evidence.for_threshold(first.strangeness, second.strangeness)
+        bold_checks = evidence.for_matching(second.scores, second.strangeness)
+        return [
+            (Candidate("a new threshold", mild, "Only the threshold of unknown was tightened.", mild_checks), first),
+            (Candidate("prototype matching", bold, _found(second), bold_checks), second),
+        ]
+
+    def _heads(self, away: Samples) -> list[tuple[Candidate[Model], Judgement]]:
+        adapted = self._with_heads(away)
+        evidence = Evidence(self._rehearsed(adapted), self._features(adapted, away))
+        judged = adapted.judge(evidence.target)
+        return [(Candidate("divergence optimisation", adapted, _found(judged), evidence.for_heads()), judged)]
+
+    def _rehearsed(self, model: Model) -> Rehearsal:
+        """Made once: `train` and `candidates` ask about the same model."""
+        self.rehearsal = self.rehearsal or fit_source(self._features(model), self.membership, self.source.groups)
+        return self.rehearsal
+
+    def _features(self, model: Model, target: Samples | None = None) -> Array:
+        """Of the target if it is given, and otherwise of the source."""
+        return model.features(self._home if target is None else target, self.options.device)
+
+    @property
+    def _home(self) -> Samples:
+        return self.source.inputs.items if self.untrained.finetunes else self.embeddings
 
     @cached_property
     def embeddings(self) -> Array:
@@ -95,18 +136,24 @@ class NoisyUniDa(Method[Model]):
         given, cleaned = one_hot(self.source.labels, len(self.source.classes)), self.cleaned.posterior
         return 0.999 * cleaned + 0.001 * given if self.recipe.relabel else given
 
-    def _with_heads(self, target: Samples | None) -> tuple[Model, Array]:
-        """The model with its two heads trained, if the recipe has them, and its features of the source."""
+    def _with_heads(self, target: Samples | None) -> Model:
+        """The model with its two heads trained, if the recipe has them."""
         model, labels = self.untrained, self.membership.argmax(1)
-        home, tuned = (self.source.inputs.items, model.encoder) if model.finetunes else (self.embeddings, None)
-        if settings := self.recipe.divergence:
-            from noisy_unida.learner import learn
+        if not (settings := self.recipe.divergence):
+            return model
+        from noisy_unida.learner import learn
 
-            estimate = 0 if self.recipe.relabel else self.cleaned.noise_rate
-            rate = estimate if settings.noise_rate is None else settings.noise_rate
-            learner, curves = learn(home, labels, len(model.classes), target, rate, settings, tuned, self.options)
-            model, self.findings.curves = replace(model, learner=learner), curves
-        return model, model.features(home, self.options.device)
+        estimate = 0 if self.recipe.relabel else self.cleaned.noise_rate
+        rate = estimate if settings.noise_rate is None else settings.noise_rate
+        tuned = model.encoder if model.finetunes else None
+        learner, curves = learn(self._home, labels, len(model.classes), target, rate, settings, tuned, self.options)
+        self.findings.curves = curves
+        return replace(model, learner=learner)
+
+
+def _found(judged: Judgement) -> str:
+    present = judged.by_class()[1]
+    return f"{present.sum()} of the source's {len(present)} classes were found in the target."
 
 
 def _origin(model: Model) -> object:

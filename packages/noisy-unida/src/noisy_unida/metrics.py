@@ -1,12 +1,17 @@
 """Open-set scores, for a target that may hold classes which the model never learned."""
 
+import difflib
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from da_core import Scores
+from da_core import InputError, Scores
+from da_core.console import notes
 from da_core.data import Array, Labelled
 from da_core.evaluation.classification import Predictions, recalls, true_names
 from da_core.evaluation.task import Classification
+from da_core.labelling.sheets import Sheet
 
 UNKNOWN, SOURCE_UNKNOWN = "unknown", "unknown (source)"
 
@@ -14,6 +19,30 @@ UNKNOWN, SOURCE_UNKNOWN = "unknown", "unknown (source)"
 class OpenSet(Classification):
     def score(self, answers: Predictions, truth: Labelled[object, Array]) -> Scores:
         return open_set_scores(answers, renamed(truth) if SOURCE_UNKNOWN in answers.classes else truth)
+
+    def class_called(self, label: str, classes: Sequence[str]) -> str | None:
+        return super().class_called(label, classes) or (UNKNOWN if label.casefold() == "other" else None)
+
+    def positions(self, sheet: Sheet, classes: Sequence[str]) -> Array:
+        """A name that is neither a class nor a near miss of one is a new class."""
+        typed = [sheet.truth.classes[at] for at in np.unique(sheet.truth.labels)]
+        called = {name: self.class_called(name, classes) for name in typed}
+        new = [name for name in typed if not (called[name] or _near_miss(name, classes))]
+        if new and all(name in new or called[name] == UNKNOWN for name in typed):
+            known = ", ".join(classes[:8])
+            raise InputError(f"{sheet.places[0]}: no label names a class ({known}). If all are new, write `unknown`.")
+        if new:
+            notes.info("These labels name no source class, and count as unknown: %s", ", ".join(new))
+        names = tuple(UNKNOWN if name in new else name for name in sheet.truth.classes)
+        return super().positions(replace(sheet, truth=replace(sheet.truth, classes=names)), classes)
+
+
+def _near_miss(label: str, classes: Sequence[str]) -> bool:
+    """Within about one letter in five of a class, or one in a short name. Another number is another class."""
+    typed, digits = label.casefold(), re.compile(r"\d+")
+    names = (name.casefold() for name in classes if name != UNKNOWN)
+    rivals = [name for name in names if name == typed or digits.sub("0", name) != digits.sub("0", typed)]
+    return bool(difflib.get_close_matches(typed, rivals, 1, np.clip(0.99 - 1 / len(typed), 0.65, 0.8)))
 
 
 def renamed[X](data: Labelled[X, Array]) -> Labelled[X, Array]:

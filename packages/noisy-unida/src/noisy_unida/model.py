@@ -12,6 +12,7 @@ from da_core.models.encoder import Encoder
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
 from noisy_unida.default.prototypes import Prototypes
+from noisy_unida.io.prototypes import as_arrays, from_arrays
 from noisy_unida.metrics import UNKNOWN
 from noisy_unida.recipes import Recipe
 
@@ -30,6 +31,16 @@ class Judgement:
     @property
     def unknown(self) -> Array:
         return self.strangeness > 0
+
+    def by_class(self) -> tuple[Array, Array]:
+        """For each class, the mean score of the closer half of the samples that choose it, and whether those pass."""
+        chosen, likeness = self.scores.argmax(1), np.zeros(self.scores.shape[1])
+        present = np.zeros(len(likeness), bool)
+        for label in np.unique(chosen):
+            rows = np.flatnonzero(chosen == label)
+            closer = rows[np.argsort(self.strangeness[rows])[: max(3, len(rows) // 2)]]
+            likeness[label], present[label] = self.scores[closer, label].mean(), self.strangeness[closer].mean() <= 0
+        return likeness, present
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,7 @@ class Model(Predictor):
 
     @property
     def met_target(self) -> bool:
-        return bool((self.learner and self.learner.adapted) or (self.prototypes and len(self.prototypes.anchors)))
+        return bool((self.learner and self.learner.adapted) or (self.prototypes and self.prototypes.neighbours))
 
     def inputs(self, data: Unlabelled[Samples], device: str) -> Samples:
         """Image files for a network that is fine-tuned; otherwise embeddings."""
@@ -89,11 +100,11 @@ class Model(Predictor):
             "width": self.width,
             "columns": self.columns,
             "heads_met_target": bool(self.learner and self.learner.adapted),
-            "holds_samples": bool(self.prototypes and (len(self.prototypes.anchors) or self.has_lone_sample)),
+            "holds_samples": bool(self.prototypes and (self.prototypes.neighbours or self.has_lone_sample)),
             "settings": self.recipe.model_dump(exclude={"encoder"}),
         }
         weights = prefixed("network", self.learner.network.state_dict()) if self.learner else {}
-        return details, weights | prefixed("prototypes", vars(self.prototypes) if self.prototypes else {})
+        return details, weights | prefixed("prototypes", as_arrays(self.prototypes) if self.prototypes else {})
 
     @classmethod
     def restore(cls, stored: StoredModel) -> Self:
@@ -105,7 +116,7 @@ class Model(Predictor):
 
             tuned = encoder if settings.finetune else None
             learner = Learner.restore(under("network", stored.weights), settings, tuned, details["heads_met_target"])
-        prototypes = Prototypes(**under("prototypes", stored.weights)) if recipe.matching else None
+        prototypes = from_arrays(under("prototypes", stored.weights)) if recipe.matching else None
         classes, columns = tuple(details["classes"]), tuple(details["columns"])
         lone = details.get("holds_samples", True)
         return cls(recipe, classes, encoder, details["width"], columns, lone, learner, prototypes)

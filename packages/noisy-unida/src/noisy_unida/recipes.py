@@ -32,7 +32,7 @@ class Divergence(Settings):
 
 
 class Matching(Settings):
-    """Matching prototypes. `reach` is the weight of a sample's neighbours; `rounds` move prototypes to the target."""
+    """Matching prototypes. `reach` is the weight of a sample's neighbours; `rounds` refine the estimated shift."""
 
     reach: float = Field(default=0.9, ge=0, lt=1)
     rounds: NonNegativeInt = 2

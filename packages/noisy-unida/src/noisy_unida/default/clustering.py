@@ -9,6 +9,7 @@ from scipy.special import gammaln
 
 # Trees take time and memory by the square of their rows; other rows join the nearest cluster afterwards.
 TREE_ROWS = 4000
+SUBCLASSES, SUBCLASS_ROWS, LEAST_MEMBERS = 24, 400, 3
 PIECES_A_CLASS, CONCENTRATION, LIKENESS_WEIGHT = 4, 0.1, 10
 
 
@@ -35,6 +36,14 @@ def class_clusters(z: Array, labels: Array, classes: int) -> Array:
         table[gone] = table[:, gone] = -np.inf
         table[kept] = table[:, kept] = gains(kept)
     return np.unique(owner, return_inverse=True)[1][pieces]
+
+
+def subclass_means(z: Array) -> Array:
+    """The means of the clusters within one class. Stray rows, and so most wrong labels, get none."""
+    z = z[:: 1 + len(z) // SUBCLASS_ROWS]
+    found = _cut(z, "ward", max(min(len(z) // LEAST_MEMBERS, SUBCLASSES), 1), "maxclust")
+    members = one_hot(found, found.max(initial=0) + 1)
+    return class_means(z, members)[members.sum(0) >= LEAST_MEMBERS]
 
 
 def similar_groups(z: Array) -> list[Array]:

@@ -79,9 +79,7 @@ class _Others:
 def clean(x: Array, labels: Array, classes: int, groups: Array | None = None) -> Cleaned:
     """The best fit of three: the labels as they are, EM from the neighbours' labels, and EM from clusters."""
     z = unit(project(x, *projection(x)))
-    owners = np.unique(np.arange(len(z)) if groups is None else groups, return_inverse=True)[1]
-    # With hardly more groups than classes, a class would have no other group to speak for it.
-    others, given = _Others(z, owners if owners.max() >= 3 * classes else np.arange(len(z))), one_hot(labels, classes)
+    others, given = _Others(z, owners(groups, len(z), classes)), one_hot(labels, classes)
     starts = [softmax(20 * propagate(others.graph, others.graph @ given, 0.5), axis=1)]
     if min(len(z), TREE_ROWS) >= 8 * classes:
         starts.append(one_hot(class_clusters(unit(propagate(others.graph, z, 0.5)), labels, classes), classes))
@@ -90,6 +88,13 @@ def clean(x: Array, labels: Array, classes: int, groups: Array | None = None) ->
     found = one_hot(best.posterior.argmax(1), classes)
     agreement, chance = np.sum(found * (others.graph @ found)) / len(found), np.sum(found.mean(0) ** 2)
     return best if agreement >= (1 + chance) / 2 else replace(as_given, judged=False)
+
+
+def owners(groups: Array | None, rows: int, classes: int) -> Array:
+    """The groups, numbered from 0; or the rows, if groups are so few that a class has no other to speak for it."""
+    if groups is None or len(np.unique(groups)) <= 3 * classes:
+        return np.arange(rows)
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def _refine(membership: Array, labels: Array, others: _Others) -> Cleaned:

@@ -1,136 +1,85 @@
-"""Open-set recognition with no threshold given: fit prototypes on the source, and move them to the target."""
+"""Moving the source's classes to the target: remove the shift, average neighbours, and set the threshold there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from da_core import Check
 from da_core.data import Array
 from da_core.data.chunks import sample_rows
-from da_core.models.linalg import (
-    GRAPH_BLOCK,
-    class_means,
-    linked,
-    neighbours,
-    one_hot,
-    power,
-    propagate,
-    shrunk_covariance,
-    unit,
-)
+from da_core.models.linalg import GRAPH_BLOCK, nearest, power, propagate, shrunk_covariance, unit
+from scipy import sparse
 
-from noisy_unida.default.pca import project, projection
-from noisy_unida.default.prototypes import VOTERS, Prototypes
+from noisy_unida.default.pca import coordinates, projection, within_basis
+from noisy_unida.default.prototypes import Neighbours, Prototypes, Space, Threshold
+from noisy_unida.default.source import WHITENING, fit_classes, fit_threshold, within_classes
 from noisy_unida.recipes import Matching
 
-NEIGHBOURS, LEAST_SAMPLES = 6, 20
+NEIGHBOURS, PAIRS, PAIRED_ROWS, SLACK = 12, 10, 2048, 0.3
+MOST_HELD_BACK = 0.35
 
 
-@dataclass(frozen=True)
-class Match:
-    """`likeness` is, for each class, the cosine between its source prototype and the target samples closest to it."""
-
-    prototypes: Prototypes
-    likeness: Array
-    present: Array
-    checks: list[Check]
-
-
-def source_prototypes(x: Array, membership: Array, target: Array | None = None) -> Prototypes:
-    """`membership` is samples × classes. A `target` only widens the space."""
-    centre, basis = projection(x, target)
-    z = project(x, centre, basis)
-    # Half-way whitening: it mutes what varies within classes, and keeps the directions in which new classes differ.
-    whitening = power(shrunk_covariance(z - membership @ class_means(z, membership), 3), -0.25)
-    z = unit(z @ whitening)
-    means, none = unit(class_means(z, membership)), z[:0]
-    return Prototypes(centre, basis @ whitening, means, _threshold(z @ means.T), none, none, np.zeros(()), np.ones(()))
-
-
-def match(x: Array, membership: Array, target: Array, settings: Matching, seed: int) -> Match:
+def match(source: Array, membership: Array, target: Array, doubted: float, settings: Matching, seed: int) -> Prototypes:
+    """`doubted` is the share of the target that the source-only model calls unknown."""
     random = np.random.default_rng(seed)
     target = sample_rows(target, GRAPH_BLOCK, random)
-    home = source_prototypes(x, membership, target)
-    shift = _acquisition(home, class_means(project(x, home.centre, home.basis), membership), membership.mean(0), target)
-    centre = home.centre + shift @ np.linalg.pinv(home.basis)
-    z = unit(project(target, centre, home.basis))
-    near = neighbours(z, NEIGHBOURS)
-    furthest = np.einsum("nd,nd->n", z, z[near[:, :VOTERS][:, -1]])
-    moved = replace(
-        home,
-        centre=centre,
-        anchors=z,
-        consensus=propagate(linked(near), z, settings.reach),
-        reach=np.array(settings.reach, np.float32),
-        closeness=np.array(max(np.quantile(furthest, 0.05), 1e-3), np.float32),
-    )
-    placed = moved.borrow(z, near[:, :VOTERS])
+    centre, basis = projection(source, target)
+    home, away = (within_basis(coordinates(rows, centre, basis)) for rows in (source, target))
+    whitening = power(_pooled_noise(within_classes(home, membership), away), WHITENING)
+    home, away = home @ whitening, away @ whitening
 
-    likeness = _likeness(placed @ home.means.T)
-    present = _present(likeness, home, sample_rows(x, GRAPH_BLOCK, random))
-    few = f"It takes {LEAST_SAMPLES} target samples to adapt, and there are {len(target)}."
-    none = "No source class can be recognised in the target with confidence."
-    checks = [
-        Check("samples", "Target samples used", len(target), at_least=LEAST_SAMPLES, objection=few),
-        Check("classes_found", "Source classes recognised in the target", present.sum(), at_least=1, objection=none),
-    ]
-
-    means = home.means
-    for _ in range(settings.rounds):
-        cosines = placed @ means.T
-        pseudo_labels = one_hot(cosines.argmax(1), len(means)) * present * (cosines > _threshold(cosines))
-        means = unit(home.means + unit(class_means(z, pseudo_labels)))
-    return Match(replace(moved, means=means, threshold=_threshold(placed @ means.T)), likeness, present, checks)
+    shift = _shift(sample_rows(home, PAIRED_ROWS, random), sample_rows(away, PAIRED_ROWS, random), settings.rounds)
+    space, classes = Space(centre, basis, whitening, shift), fit_classes(home, membership)
+    neighbours = _neighbours(unit(away - shift), np.unique(np.vstack(classes.subclasses), axis=0), settings.reach)
+    threshold = _threshold(classes(neighbours(space(target))), min(doubted / 2, MOST_HELD_BACK))
+    return Prototypes(space, classes, threshold, neighbours)
 
 
-def two_means(values: Array) -> Array:
-    """The cut that leaves the least variance within the two sides (Otsu's)."""
-    ordered = np.sort(values).astype(float)
-    sums, below = np.cumsum(ordered), np.arange(1, len(ordered))
-    above = len(ordered) - below
-    cut = np.argmax(below * above * (sums[:-1] / below - (sums[-1] - sums[:-1]) / above) ** 2)
-    return np.array(ordered[cut : cut + 2].mean(), np.float32)
+def tightened(prototypes: Prototypes, scores: Array) -> Prototypes:
+    """The source-only model with a threshold set on its `scores` for the target."""
+    return replace(prototypes, threshold=fit_threshold(scores, SLACK))
 
 
-def _threshold(cosines: Array) -> Array:
-    """A sample's second-best cosine is what it would score were its own class unknown.
+def _threshold(scores: Array, least_unknown: float) -> Threshold:
+    """A few large, tight classes can hide a small new one. So some share stays unknown whatever the distances say."""
+    fitted = fit_threshold(scores, SLACK)
+    shortfall = np.minimum(np.quantile(fitted(scores), 1 - least_unknown), 0) / (1 - SLACK)
+    return replace(fitted, typical=np.array(fitted.typical + shortfall, np.float32))
 
-    With those beside the best ones there are always two groups to cut between, even if nothing is unknown.
+
+def _pooled_noise(at_home: Array, target: Array) -> Array:
+    """What varies within classes in both domains. Without labels, it shows in the steps between neighbours."""
+    z = unit(target - target.mean(0))
+    away = shrunk_covariance(np.vstack(target[:, None] - target[nearest(z, z, 3)]))
+    return at_home + away * (np.trace(at_home) / np.trace(away))
+
+
+def _shift(source: Array, target: Array, rounds: int) -> Array:
+    """The mean step between mutual nearest neighbours, which ignores classes that only one domain has.
+
+    The search starts halfway to the target's mean, since that mean is part shift and part class mix.
     """
-    return two_means(np.concatenate([cosines.max(1), _runner_up(cosines)]))
+    shift, home = target.mean(0) / 2, unit(source)
+    for _ in range(rounds):
+        away = unit(target - shift)
+        forth, back = nearest(away, home, PAIRS), nearest(home, away, PAIRS)
+        rows, ranks = np.nonzero((back[forth] == np.arange(len(away))[:, None, None]).any(2))
+        shift = (target[rows] - source[forth[rows, ranks]]).mean(0)
+    return shift
 
 
-def _runner_up(cosines: Array) -> Array:
-    """Never below 1/C, which is about what an unrelated class scores once both domains are centred on C classes."""
-    return np.maximum(np.partition(cosines, -2, axis=1)[:, -2], 1 / cosines.shape[1])
+def _neighbours(z: Array, subclasses: Array, reach: float) -> Neighbours:
+    """Propagate the target's rows over a graph in which the source's subclasses are fixed points.
 
-
-def _present(likeness: Array, home: Prototypes, source: Array) -> Array:
-    """What one source class scores against the others' prototypes is what an absent class would score.
-
-    Unless the best class gets a quarter of the way from there to what classes score at home, none counts as present.
-    The bar is low on purpose: under a heavy shift the source-only model would call everything unknown.
+    They give a class that is rare in the target neighbours of its own kind.
     """
-    strangers = _runner_up(home.means @ home.means.T)
-    stranger = np.quantile(strangers, 0.75)
-    at_home = np.median(_likeness(home.place(source) @ home.means.T))
-    recognised = likeness.max() > stranger + (at_home - stranger) / 4
-    return recognised & (likeness > two_means(np.concatenate([likeness[likeness > 0], strangers])))
-
-
-def _likeness(cosines: Array) -> Array:
-    """For each class, the mean cosine of the closer half of the samples that choose it; zero if none does."""
-    chosen = cosines.argmax(1)
-    ranked = (np.sort(cosines[chosen == index, index])[::-1] for index in range(cosines.shape[1]))
-    return np.array([own[: max(3, len(own) // 2)].mean() if len(own) else 0 for own in ranked])
-
-
-def _acquisition(home: Prototypes, means: Array, mix: Array, target: Array) -> Array:
-    """The difference of the domains' means, less what is due to label shift.
-
-    The fewer classes its samples choose, the more of the difference among class means is the classes themselves.
-    """
-    z = project(target, home.centre, home.basis)
-    difference, seen = z.mean(0), one_hot((z @ home.means.T).argmax(1), len(mix)).mean(0)
-    among_classes = np.linalg.lstsq((means - mix @ means).T, difference, rcond=1e-3)[0] @ (means - mix @ means)
-    narrowness = min(np.sum((seen - mix) ** 2 / np.maximum(mix, 1e-3)) / (len(mix) - 1), 1)
-    return difference - np.float32(np.sqrt(narrowness)) * among_classes
+    anchors = np.vstack([z, subclasses])
+    near = nearest(z, anchors, NEIGHBOURS)
+    votes = np.arange(near.shape[1], 0, -1, dtype=np.float32)
+    origins = np.repeat(np.arange(len(z)), len(votes))
+    links = sparse.csr_array((np.tile(votes, len(z)), (origins, near.ravel())), shape=(len(anchors), len(anchors)))
+    among, outward = links[: len(z), : len(z)], links[: len(z), len(z) :]
+    fixed = sparse.eye_array(len(subclasses), dtype=np.float32)
+    links = sparse.block_array([[(among + among.T) / 2, outward], [None, fixed]], format="csr")
+    consensus = propagate(sparse.csr_array(links / links.sum(1)[:, None]), anchors, reach)
+    third = np.einsum("nd,nd->n", z, anchors[near[:, :3][:, -1]])
+    closeness = np.array(max(np.quantile(third, 0.05), 1e-3), np.float32)
+    return Neighbours(anchors, consensus, reach * votes / votes.sum(), closeness)

@@ -20,3 +20,19 @@ def projection(source: Array, target: Array | None = None) -> tuple[Array, Array
 
 def project(rows: Array, centre: Array, basis: Array) -> Array:
     return np.vstack([(np.asarray(rows[part], np.float32) - centre) @ basis for part in chunks(rows)])
+
+
+def coordinates(rows: Array, centre: Array, basis: Array) -> Array:
+    """`project`, and in one more column the length of what the basis misses. That part is what is new in a row."""
+
+    def of(centred: Array) -> Array:
+        inside, whole = centred @ basis, centred * np.linalg.norm(basis[:, 0])
+        missed = np.einsum("nd,nd->n", whole, whole) - np.einsum("nd,nd->n", inside, inside)
+        return np.column_stack([inside, np.sqrt(np.maximum(missed, 0))])
+
+    return np.vstack([of(np.asarray(rows[part], np.float32) - centre) for part in chunks(rows)])
+
+
+def within_basis(rows: Array) -> Array:
+    """`coordinates` with zeros in the last column: what the basis misses of two rows is no likeness between them."""
+    return np.column_stack([rows[:, :-1], np.zeros_like(rows[:, 0])])
