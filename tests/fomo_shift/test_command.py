@@ -278,7 +278,7 @@ def test_tensors_in_memory_give_what_files_give(command, data):
     command("adapt --source source.npz --target target.npz --out m")
     command("transform m target.npz --out moved.npy")
     report = fomo_shift.adapt((torch.tensor(data[0]), NAMES[data[1]]), target := torch.tensor(data[2]))
-    assert report.chosen == "a translation for each class"
+    assert report.chosen == "consensus"
     np.testing.assert_allclose(fomo_shift.transform(report.predictor, target), np.load("moved.npy"), atol=1e-5)
     fomo_shift.save(report.predictor, "saved")
     assert command("evaluate saved target.npz") == command("evaluate m target.npz")

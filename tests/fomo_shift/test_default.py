@@ -91,7 +91,7 @@ def test_it_is_a_small_row_wise_scikit_learn_transformer(make_world):
     untouched = pickle.dumps((x, target, head))
     pipeline = make_pipeline(clone(FomoShift())).fit(target, fomoshift__reference=x, fomoshift__head=head)
     assert pickle.dumps((x, target, head)) == untouched
-    assert pipeline[0].evidence_["correction"] == "class-shift"
+    assert pipeline[0].evidence_["correction"] == "low-rank"
     stored = pickle.dumps(pipeline)
     assert len(stored) < x.nbytes / 10
     np.testing.assert_allclose(pickle.loads(stored).transform(target[7:8]), pipeline.transform(target)[7:8], atol=1e-4)

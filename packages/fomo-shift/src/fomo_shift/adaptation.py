@@ -8,7 +8,7 @@ from da_core.data.samples import require_like_lengths
 from da_core.report import Curves
 from da_core.verdict import decide
 
-from fomo_shift.default.algorithm import translations
+from fomo_shift.default.algorithm import corrections
 from fomo_shift.default.label_shift import measure_shift
 from fomo_shift.default.moment_matching import match_moments
 from fomo_shift.default.partition import Groups, Partition, Probabilities, partition_domains
@@ -42,9 +42,9 @@ def fit_adapter(
     if not (slides := isinstance(target, Slides)):
         require_like_lengths(pooled(target), pooled(reference), origin)
     partition = partition_domains(pooled(target), pooled(reference), head, options.seed, groups)
-    shift, curves, rehearsal = measure_shift(partition), Curves(), dict[str, float]()
+    shift, curves, figures = measure_shift(partition), Curves(), dict[str, float]()
     if isinstance(settings, Default):
-        candidates, rehearsal = translations(partition, shift, None if slides else head, settings)
+        candidates, figures = corrections(partition, shift, head, settings, slides)
     else:
         y, x = (rows.sample(options.seed) if isinstance(rows, Slides) else rows for rows in (target, reference))
         if isinstance(settings, Moments):
@@ -57,5 +57,5 @@ def fit_adapter(
         candidates = [Candidate(name, correction, change, shift.checks(Default().least_shift))]
     correction, verdict = decide(IDENTITY, candidates, isinstance(settings, Default))
     sizes = {"shift": shift.size, "unexplained_shift": shift.unexplained, "p_value": shift.p_value}
-    evidence: dict[str, float | str] = {"correction": kind_of(correction), **sizes, **rehearsal}
+    evidence: dict[str, float | str] = {"correction": kind_of(correction), **sizes, **figures}
     return Fitted(candidates, correction, verdict, evidence, partition, curves)

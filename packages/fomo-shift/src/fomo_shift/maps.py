@@ -8,8 +8,8 @@ import numpy as np
 from da_core.data import Array
 from da_core.data.chunks import in_shares, on_disk
 from da_core.errors import InputError
+from da_core.models.array_api import namespace, softmax
 from da_core.storage.cache import cache_dir
-from scipy.special import softmax
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,22 @@ class Affine:
 
 
 @dataclass(frozen=True)
+class LowRank:
+    """a(y) = y + (y − origin)·inner·outer + offset."""
+
+    origin: Array
+    inner: Array
+    outer: Array
+    offset: Array
+
+    def __call__(self, y: Array) -> Array:
+        moved = (y - self.origin) @ self.inner @ self.outer
+        moved += y
+        moved += self.offset
+        return moved
+
+
+@dataclass(frozen=True)
 class Residual:
     """a(y) = y + ReLU((y − origin)·inner + bias)·outer + offset."""
 
@@ -51,7 +67,7 @@ class Residual:
     offset: Array
 
     def __call__(self, y: Array) -> Array:
-        return y + np.maximum((y - self.origin) @ self.inner + self.bias, 0) @ self.outer + self.offset
+        return y + namespace(y).maximum((y - self.origin) @ self.inner + self.bias, 0) @ self.outer + self.offset
 
 
 @dataclass(frozen=True)
@@ -65,7 +81,7 @@ class ClassShift:
     offsets: Array
 
     def __call__(self, y: Array) -> Array:
-        moved = softmax(directions((y - self.origin) @ self.basis) @ self.weights + self.bias, axis=1) @ self.offsets
+        moved = softmax(directions((y - self.origin) @ self.basis) @ self.weights + self.bias) @ self.offsets
         moved += y
         return moved
 
@@ -75,16 +91,18 @@ def directions(z: Array) -> Array:
 
     The constant leaves short rows as they are: in a few dimensions, length carries the class.
     """
-    return z / np.sqrt(16 + np.einsum("ij,ij->i", z, z))[:, None]
+    xp = namespace(z)
+    return z / xp.sqrt(16 + xp.vecdot(z, z))[:, None]
 
 
-Map = Identity | Translation | Affine | Residual | ClassShift
+Map = Identity | Translation | Affine | LowRank | Residual | ClassShift
 IDENTITY: Map = Identity()
 # These names are stored in model folders.
 KINDS: Mapping[str, type[Map]] = {
     "identity": Identity,
     "translation": Translation,
     "affine": Affine,
+    "low-rank": LowRank,
     "residual": Residual,
     "class-shift": ClassShift,
 }

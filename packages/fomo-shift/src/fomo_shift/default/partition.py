@@ -1,7 +1,7 @@
 """A sample of both domains, with the reference cut into cells: the head's classes or, without a head, clusters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from da_core.data import Array
@@ -9,8 +9,11 @@ from da_core.data.chunks import sample_rows
 from da_core.models.linalg import class_means, nearest, one_hot, power, principal_directions, shrunk_covariance
 
 from fomo_shift.clustering import kmeans
+from fomo_shift.default.outliers import tame
 
 Probabilities = Callable[[Array], Array]
+Logits = Callable[[Array], Array]
+"""The head's log-probabilities of the cells, rows × cells, less each row's mean."""
 Groups = Sequence[str] | None
 # Means settle long before these sizes, so the cost of a fit stops growing here.
 SAMPLE_ROWS, ROWS_A_CELL, SCREENED_ROWS = 4096, 20, 32768
@@ -19,7 +22,8 @@ DIRECTIONS, CLUSTERS, ROWS_A_CLUSTER = 256, 128, 4
 
 @dataclass(frozen=True)
 class Partition:
-    """Rows are as the user gave them. (row − centre)·basis whitens the spread within cells.
+    """Rows are as the user gave them. `span` holds their principal directions, and (row − centre)·basis whitens the
+    spread within cells. `mix` is the whole reference's: its sample favours rare cells.
 
     `columns` are the head's outputs that became cells, or None when the cells are the `clusters`. Those are small,
     so that they also follow kinds of sample that the head does not tell apart. `crowding` is how many rows of the
@@ -34,12 +38,20 @@ class Partition:
     mix: Array
     means: Array
     centre: Array
+    span: Array
     basis: Array
     columns: Array | None
     crowding: Array
 
     def whitened(self, rows: Array) -> Array:
         return (rows - self.centre) @ self.basis
+
+    def reduced(self, rows: Array) -> Array:
+        return (rows - self.centre) @ self.span
+
+    def among(self, rows: Array) -> "Partition":
+        """With only those `rows` of the target."""
+        return replace(self, target=self.target[rows], target_cells=self.target_cells[rows])
 
 
 def partition_domains(
@@ -56,6 +68,7 @@ def partition_domains(
         kept = np.concatenate([order[cells[order] == cell][: rows // len(counts)] for cell in range(len(counts))])
         reference, cells = reference[kept], cells[kept]
     target = sample_rows(target, rows, random)
+    target = target[tame(target, reference)]
 
     pooled = np.vstack([reference, target])
     pooled -= pooled.mean(0)
@@ -72,7 +85,7 @@ def partition_domains(
     else:
         target_cells = nearest((target - centre) @ basis, (means - centre) @ basis, 1)[:, 0]
     crowding = np.array([_crowding(len(target), groups[0]), _crowding(len(reference), groups[1])])
-    return Partition(reference, target, cells, target_cells, small, mix, means, centre, basis, columns, crowding)
+    return Partition(reference, target, cells, target_cells, small, mix, means, centre, span, basis, columns, crowding)
 
 
 def _crowding(sampled: int, groups: Groups) -> float:

@@ -1,0 +1,48 @@
+"""From answers for the target's rows to a map that gives them through the frozen head, for new rows too."""
+
+import numpy as np
+from da_core.data import Array
+from da_core.models.linalg import class_means, one_hot, power, shrunk_covariance
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from fomo_shift.default.partition import Logits, Partition
+from fomo_shift.maps import LowRank
+
+STEPS = 40
+
+
+def distil(partition: Partition, logits: Logits, displacement: Array, wanted: Array) -> LowRank:
+    """Undo the `displacement`, then move rows among the class means until the head gives about the `wanted` answers.
+
+    The head is only asked for answers. Its slope between the class means is measured on the reference, which is exact
+    for a linear head.
+    """
+    origin = partition.target.mean(0)
+    reduced = (partition.target - origin) @ partition.span
+    whitening = power(shrunk_covariance(reduced, 0.1), -0.5)
+    features = np.pad(reduced @ whitening, [(0, 0), (0, 1)], constant_values=1)
+
+    at_home = class_means(logits(partition.reference), one_hot(partition.reference_cells, len(partition.mix)))
+    slope = at_home - at_home.mean(0)
+    # Row k of `moves` adds 1 to the logit of class k, as far as the head can be moved that way at all.
+    inverse = np.linalg.pinv(slope, rtol=1e-3)
+    moves = inverse @ (partition.means - partition.means.mean(0))
+    weights = _least_change(features, logits(partition.target - displacement), inverse @ slope, wanted)
+    return LowRank(origin, partition.span @ whitening @ weights[:-1], moves, weights[-1] @ moves - displacement)
+
+
+def _least_change(features: Array, logits: Array, reachable: Array, wanted: Array) -> Array:
+    """W that minimises the cross-entropy of `wanted` and softmax(logits + features·W·reachable), plus ‖W‖²/2."""
+    shape = features.shape[1], logits.shape[1]
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        weights = flat.reshape(shape).astype(np.float32)
+        found = log_softmax(logits + features @ (weights @ reachable), axis=1)
+        slope = features.T @ (np.exp(found) - wanted) @ reachable.T + weights
+        return float(flat @ flat / 2 - np.sum(wanted * found, dtype=float)), slope.ravel().astype(float)
+
+    # The start cancels the head's logits, which may be so far out that they leave no slope to follow.
+    start = np.linalg.solve(features.T @ features + np.eye(shape[0]), -features.T @ logits)
+    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": STEPS}).x
+    return best.reshape(shape).astype(np.float32)
