@@ -9,6 +9,8 @@ from da_core import Options
 from da_core.console import progress
 from da_core.data import Array
 from da_core.data.samples import Samples
+from da_core.export import Traced
+from da_core.models.array_api import call_torch
 from da_core.models.devices import pick_device
 from da_core.models.encoder import Encoder
 from da_core.report import Curves
@@ -16,7 +18,7 @@ from da_core.training import Trainer
 
 from noisy_unida.default.pca import projection
 from noisy_unida.paper.algorithm import Updates, boundary, optimise
-from noisy_unida.paper.batches import load_batch
+from noisy_unida.paper.batches import load_batch, side_before_crop
 from noisy_unida.paper.losses import cross_divergence
 from noisy_unida.paper.networks import PixelFeatures, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
@@ -41,14 +43,26 @@ class Learner:
         self.network.cpu()
         return torch.cat(found).numpy()
 
+    def traced_features(self, x: Traced) -> Traced:
+        """`features`, of images or embeddings, for `export`."""
+        from da_core.export.resizing import resized
+
+        if not self.encoder:
+            return call_torch(self.network.features.eval(), x, self.network.get_buffer("features.centre").shape)
+        size, side = self.encoder.size, side_before_crop(self.encoder.size)
+        middle = slice((side - size) // 2, (side + size) // 2)
+        pixels = resized(x, (side, side), "bilinear")[:, middle, middle, :]
+        return call_torch(self.network.features.eval(), pixels, (size, size, 3))
+
     def judge(self, features: Array) -> tuple[Array, Array]:
         """The first head's probabilities, and how far each sample lies past the threshold of "unknown"."""
-        with torch.no_grad():
-            log_p = self.network.heads(torch.from_numpy(features))
-        probabilities = log_p[0].exp().numpy()
+        return call_torch(self._judged, features, [self.network.features.width])
+
+    def _judged(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        probabilities = (log_p := self.network.heads(features))[0].exp()
         if not self.adapted:
-            return probabilities, self.settings.confidence - probabilities.max(1)
-        return probabilities, cross_divergence(log_p).numpy() - self.threshold
+            return probabilities, self.settings.confidence - probabilities.amax(1)
+        return probabilities, cross_divergence(log_p) - self.threshold
 
     @property
     def threshold(self) -> float:

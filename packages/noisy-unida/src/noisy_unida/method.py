@@ -76,7 +76,8 @@ class NoisyUniDa(Method[Model]):
     def _prototypes(self, model: Model, away: Samples) -> list[tuple[Candidate[Model], Judgement]]:
         rehearsal = self._rehearsed(model)
         evidence = Evidence(rehearsal, self._features(model, away))
-        if not np.allclose(model.judge(evidence.target[:PROBES]).scores, evidence.scores[:PROBES], atol=0.01):
+        expected = rehearsal.prototypes.threshold(evidence.scores[:PROBES])
+        if not np.allclose(model.judge(evidence.target[:PROBES]).strangeness, expected, atol=0.005):
             raise InputError(MISFIT)
         bold = self._with_heads(away)
         x, y, doubted = self._features(bold), self._features(bold, away), float(evidence.unknown.mean())
@@ -157,4 +158,5 @@ def _found(judged: Judgement) -> str:
 
 
 def _origin(model: Model) -> object:
-    return model.recipe.model_dump(exclude={"encoder", "tables"}), model.encoder, model.classes, model.width
+    encoder = model.encoder and model.encoder.identity
+    return model.recipe.model_dump(exclude={"encoder", "tables"}), encoder, model.classes, model.width

@@ -8,7 +8,10 @@ from da_core import Predictor
 from da_core.data import Array, Unlabelled
 from da_core.data.samples import Samples, embedded, images_of, require_width
 from da_core.evaluation.classification import Predictions
+from da_core.export import Graph
+from da_core.models.array_api import namespace
 from da_core.models.encoder import Encoder
+from da_core.models.linalg import one_hot
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
 from noisy_unida.default.prototypes import Prototypes
@@ -89,9 +92,24 @@ class Model(Predictor):
 
     def predict(self, data: Unlabelled[Samples], device: str = "auto") -> Predictions:
         judged = self.judge(self.features(self.inputs(data, device), device))
-        labels = np.where(judged.unknown, UNKNOWN, np.array(self.classes)[judged.scores.argmax(1)])
-        scores = np.column_stack([judged.scores, judged.strangeness])
-        return Predictions(data.ids, labels, (*self.classes, UNKNOWN), scores)
+        names, (positions, scores) = (*self.classes, UNKNOWN), self._answers(judged)
+        return Predictions(data.ids, np.array(names)[positions], names, scores)
+
+    def graph(self) -> Graph:
+        from da_core.export import tracing
+
+        given = tracing.images() if self.encoder else tracing.rows(self.width)
+        inputs = self.encoder.traced(given) if self.encoder and not self.finetunes else given
+        features = self.learner.traced_features(inputs) if self.learner else inputs
+        names, (positions, scores) = (*self.classes, UNKNOWN), self._answers(self.judge(features))
+        embeddings = features if self.finetunes else inputs
+        return Graph(given, embeddings, one_hot(positions, len(names)), names, scores, columns=self.columns)
+
+    def _answers(self, judged: Judgement) -> tuple[Array, Array]:
+        """Each sample's position among the classes and "unknown", and its score for each of them."""
+        xp = namespace(judged.scores)
+        positions = xp.where(judged.unknown, len(self.classes), xp.argmax(judged.scores, axis=1))
+        return positions, xp.concat([judged.scores, judged.strangeness[:, None]], axis=1)
 
     def state(self) -> State:
         details = {

@@ -3,6 +3,7 @@
 import numpy as np
 from da_core.data import Array
 from da_core.data.chunks import chunks, sample_rows, spread
+from da_core.models.array_api import by_chunks, namespace
 from da_core.models.linalg import principal_directions
 
 DIRECTIONS, SAMPLE_ROWS = 256, 4096
@@ -25,12 +26,13 @@ def project(rows: Array, centre: Array, basis: Array) -> Array:
 def coordinates(rows: Array, centre: Array, basis: Array) -> Array:
     """`project`, and in one more column the length of what the basis misses. That part is what is new in a row."""
 
-    def of(centred: Array) -> Array:
+    def of(part: Array) -> Array:
+        centred, xp = part - centre, namespace(part)
         inside, whole = centred @ basis, centred * np.linalg.norm(basis[:, 0])
-        missed = np.einsum("nd,nd->n", whole, whole) - np.einsum("nd,nd->n", inside, inside)
-        return np.column_stack([inside, np.sqrt(np.maximum(missed, 0))])
+        missed = xp.vecdot(whole, whole) - xp.vecdot(inside, inside)
+        return xp.concat([inside, xp.sqrt(xp.maximum(missed, 0))[:, None]], axis=1)
 
-    return np.vstack([of(np.asarray(rows[part], np.float32) - centre) for part in chunks(rows)])
+    return by_chunks(of, rows)
 
 
 def within_basis(rows: Array) -> Array:

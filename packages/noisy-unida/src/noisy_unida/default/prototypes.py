@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from da_core.data import Array
-from da_core.data.chunks import chunks
+from da_core.models.array_api import by_chunks, namespace, rows_at
 from da_core.models.linalg import nearest, unit
 
 from noisy_unida.default.pca import coordinates
@@ -34,7 +34,7 @@ class Classes:
     def __call__(self, z: Array) -> Array:
         """For each class, the average of two cosines: to its mean, and to its nearest subclass."""
         flat, shape = np.vstack(self.subclasses), (-1, *self.subclasses.shape[:2])
-        local = np.vstack([(z[part] @ flat.T).reshape(shape).max(2) for part in chunks(z, len(flat))])
+        local = by_chunks(lambda rows: namespace(rows).reshape(rows @ flat.T, shape).max(2), z, width=len(flat))
         return (z @ self.means.T + local) / 2
 
 
@@ -51,13 +51,16 @@ class Neighbours:
     closeness: Array
 
     def __call__(self, z: Array) -> Array:
-        parts = (z[part] for part in chunks(z, len(self.votes) * z.shape[1]))
-        return np.vstack([self._borrow(rows, nearest(rows, self.anchors, len(self.votes))) for rows in parts])
+        return by_chunks(self._borrow, z, width=len(self.votes) * self.anchors.shape[1])
 
-    def _borrow(self, z: Array, voters: Array) -> Array:
-        cosines = np.einsum("nd,nkd->nk", z, self.anchors[voters])
-        weights = self.votes[: voters.shape[1]] * np.clip(cosines / self.closeness, 0, 1) ** 2
-        return unit(np.einsum("nk,nkd->nd", weights, self.consensus[voters]) + (1 - weights.sum(1))[:, None] * z)
+    def _borrow(self, z: Array) -> Array:
+        votes = self.votes[: len(self.anchors)]
+        voters = nearest(z, self.anchors, len(votes))
+        anchors, consensus = (rows_at(table, voters, len(votes)) for table in (self.anchors, self.consensus))
+        cosines = (anchors @ z[:, :, None])[:, :, 0]
+        weights = votes * namespace(z).clip(cosines / self.closeness, 0, 1) ** 2
+        borrowed = (weights[:, None, :] @ consensus)[:, 0, :]
+        return unit(borrowed + (1 - weights.sum(1))[:, None] * z)
 
 
 @dataclass(frozen=True)
@@ -95,5 +98,6 @@ class Prototypes:
 
 def distances(scores: Array) -> tuple[Array, Array]:
     """To each row's nearest class and to the next. Between unit rows, √(1 − cosine) is in proportion to distance."""
-    second, first = np.sqrt(np.maximum(1 - np.partition(scores, -2, axis=1)[:, -2:], 0)).T
-    return first, second
+    xp = namespace(scores)
+    apart = xp.sqrt(xp.maximum(1 - xp.sort(scores, axis=1)[:, -2:], 0))
+    return apart[:, 1], apart[:, 0]

@@ -11,13 +11,17 @@ from PIL import Image
 from torch import Tensor
 
 
+def side_before_crop(size: int) -> int:
+    return size * 8 // 7
+
+
 def load_batch(samples: Samples, rows: Tensor, size: int, *, augment: bool = False) -> Tensor:
     """Embedding rows as they are. Images are squeezed to 8/7 of `size` and cropped: at random, or in the centre."""
     if not isinstance(samples, list):
         return torch.from_numpy(np.asarray(samples[rows.numpy()], np.float32))
     from da_core.models.backbones import crops
 
-    side = size * 8 // 7
+    side = side_before_crop(size)
 
     def read(file: Path) -> Image.Image:
         return open_image(file, side).resize((side, side), Image.Resampling.BILINEAR)
