@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+os.environ["DO_NOT_TRACK"] = "true"  # before a test imports MLflow, whose telemetry is on by default
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
