@@ -53,6 +53,16 @@ def test_a_shift_towards_one_class_is_no_new_mix(classes, columns):
     assert head.score(adapter.transform(target), truth) > 0.96
 
 
+def test_a_plain_translation_is_undone_where_classes_overlap():
+    random = np.random.default_rng(0)
+    means = 0.2 * random.normal(size=(8, 100))
+    source, (rows, truth) = blobs(random, means, 800), blobs(random, means, 800)
+    adapter, head = adapted(*source, target := rows + 1.5 * random.normal(size=100), LogisticRegression(alpha=10))
+    assert (
+        head.score(target, truth) + 0.15 < head.score(rows, truth) < head.score(adapter.transform(target), truth) + 0.03
+    )
+
+
 def test_clusters_that_are_at_home_are_not_moved_onto_the_class_means():
     random = np.random.default_rng(0)
     kinds = np.array([[0, 0, 9], [3, 0, -9], [12, 0, 9], [15, 0, -9]]) @ np.eye(3, 8)

@@ -10,7 +10,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 class Default(Settings):
     """The default: correct only what no label shift explains.
 
-    `least_shift` is in within-class standard deviations a coordinate; anything smaller is left alone.
+    `least_shift` is in within-class standard deviations a coordinate; anything smaller is left alone. Without
+    `by_class`, the correction is one translation.
     """
 
     kind: Literal["guarded"] = "guarded"

@@ -7,7 +7,7 @@ from da_core import Candidate, Check
 from da_core.data import Array
 
 from fomo_shift.default.consensus import find_consensus
-from fomo_shift.default.constellation import fit_constellation
+from fomo_shift.default.constellation import fit_constellation, rigidity
 from fomo_shift.default.distillation import distil
 from fomo_shift.default.label_shift import LEAST_SAMPLES, SIGNIFICANCE, Shift, measure_shift
 from fomo_shift.default.neighbours import match_neighbours
@@ -16,7 +16,7 @@ from fomo_shift.default.partition import Logits, Partition, Probabilities
 from fomo_shift.maps import IDENTITY, Map, Translation
 from fomo_shift.recipes import Default
 
-LEAST_FAMILIAR, LEAST_MISFIT_REMOVED, SLACK = 0.2, 0.75, 0.5
+LEAST_FAMILIAR, LEAST_MISFIT_REMOVED, LEAST_RIGIDITY, SLACK = 0.2, 0.75, 0.9, 0.5
 
 
 def corrections(
@@ -49,6 +49,8 @@ def _by_consensus(
     partition: Partition, logits: Logits, certain: Array, likely: Array, translation: Candidate[Map], found: str
 ) -> tuple[list[Candidate[Map]], dict[str, float]]:
     """A head that is far from linear may not follow either map, so both are tried on the head itself."""
+    if rigidity(partition, likely, logits(partition.target - likely).argmax(1)) >= LEAST_RIGIDITY:
+        certain = likely
     consensus = find_consensus(partition, logits, certain, likely)
     correction = distil(partition, logits, likely, consensus.probabilities)
     rows, wanted = partition.target, consensus.probabilities

@@ -15,8 +15,8 @@ from fomo_shift.default.partition import Logits, Partition
 from fomo_shift.default.self_training import Problem, discriminant, ridge
 
 NEIGHBOURS = 6
-# A reference of this many rows earns half of the trust: the learners share its accidents, and so agree on them.
-HALF_TRUST_ROWS = 100
+# Even where the head is right, the learners change about this share of its answers, and more with a small reference.
+SLIPS, SLIPPED_ROWS = 0.05, 20
 # Each learner starts from a guess at the shift: the least that is certain, the likeliest, or all of the difference.
 LEARNERS: list[tuple[str, Callable[[Problem], Array]]] = [
     ("certain", partial(discriminant, shrinkage=1, balance=0.3, drift=0.25)),
@@ -55,8 +55,9 @@ def find_consensus(partition: Partition, logits: Logits, certain: Array, likely:
     answers = np.stack([learn(problems[guess]) for guess, learn in LEARNERS])
     joint = answers.mean(0)
     agreement, cohesion = common_share(answers - own), neighbour_kappa(graph, joint.argmax(1))
+    disputed = float(np.mean(joint.argmax(1) != own.argmax(1)))
     # Self-training rests on classes that form clusters. The less they do, the more the learners must agree.
-    trust = agreement ** (1 - cohesion) * len(reference) / (len(reference) + HALF_TRUST_ROWS)
+    trust = agreement ** (1 - cohesion) * disputed / (disputed + SLIPS + SLIPPED_ROWS / len(reference))
     blend = trust * joint + (1 - trust) * own
 
     # The votes for the winners say how sure to be. But learners share mistakes, and a new site is no easier than home.

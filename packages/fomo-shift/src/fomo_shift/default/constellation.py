@@ -1,11 +1,11 @@
-"""A shift among the class means, which the target's mean cannot tell from label shift, but its clusters can."""
+"""Shifts that move all classes alike. Their clusters show them even where the mean could be that of a new mix."""
 
 import numpy as np
 from da_core.data import Array
-from da_core.models.linalg import power, shrunk_covariance
+from da_core.models.linalg import class_means, one_hot, power, shrunk_covariance
 from scipy.special import softmax
 
-from fomo_shift.default.outliers import gaps
+from fomo_shift.default.outliers import gaps, own_gaps
 from fomo_shift.default.partition import Partition
 
 ROUNDS = 15
@@ -47,6 +47,27 @@ def fit_constellation(partition: Partition, likely: Array) -> tuple[Array, float
     # Any fit removes about 1/n of the misfit by chance, and classes that overlap leave a unit of it in doubt.
     removed = rival - left - 4 * left * float(partition.crowding[0]) / len(rows)
     return displacement, float(np.clip(removed / max(rival - misfit(home), 1), 0, 1))
+
+
+def rigidity(partition: Partition, displacement: Array, cells: Array) -> float:
+    """The share of the shift that `displacement` accounts for, given the target's `cells` once it is undone.
+
+    It is the lower of two: by the rows' distances to the reference, and by what is left between the cells' means.
+    """
+    reference, target = partition.reduced(partition.reference), partition.reduced(partition.target)
+    moved, means = partition.reduced(partition.target - displacement), partition.reduced(partition.means)
+    home, before, after = (
+        np.mean(g**2) for g in (own_gaps(reference), gaps(target, reference), gaps(moved, reference))
+    )
+
+    member = one_hot(cells, len(means))
+    counts, spread = member.sum(0), np.sum((reference - means[partition.reference_cells]) ** 2) / len(reference)
+    noise = spread * np.sum((counts > 0) + counts / np.bincount(partition.reference_cells))
+    left = counts @ np.sum((class_means(moved, member) - means) ** 2, axis=1) - noise
+    if before <= home:
+        return 0
+    doubt = abs(after - home) + 0.01 * home  # a mean distance is known no better than this
+    return float(1 - max(doubt / (before - home), left / np.sum((target - moved) ** 2)))
 
 
 def _class_axes(partition: Partition) -> Array:

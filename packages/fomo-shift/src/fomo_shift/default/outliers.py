@@ -15,8 +15,12 @@ def tame(target: Array, reference: Array) -> Array:
 
 def familiar(target: Array, reference: Array) -> Array:
     """Which rows of the target have as near a neighbour in the reference as the reference's own rows have."""
-    home = np.linalg.norm(reference - reference[nearest(reference, reference, 2)[:, -1]], axis=1)
-    return gaps(target, reference) <= np.quantile(home, USUAL)
+    return gaps(target, reference) <= np.quantile(own_gaps(reference), USUAL)
+
+
+def own_gaps(reference: Array) -> Array:
+    """Each row's distance to the nearest other one."""
+    return np.linalg.norm(reference - reference[nearest(reference, reference, 2)[:, -1]], axis=1)
 
 
 def gaps(target: Array, reference: Array) -> Array:
