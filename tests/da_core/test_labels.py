@@ -99,6 +99,16 @@ def test_the_encodings_that_excel_saves(folder, encoding):
     assert labels_of(folder) == {"images/000123.jpg": "légère", "images/é b.png": "sévère"}
 
 
+def test_a_short_table_of_signs_is_utf_8(folder):
+    (folder / "labels.csv").write_text("file,label\n000123,≥3\n1e5,<3\n", "utf-8")
+    assert set(labels_of(folder).values()) == {"≥3", "<3"}
+
+
+def test_headings_and_splits_in_full_width_letters(folder):
+    (folder / "labels.csv").write_text("file,ｌａｂｅｌ,split\n000123,a,ｔｒａｉｎ\n1e5,b,train\né b,c,test\n", "utf-8")
+    assert read_labelled(folder, ("train",)).classes == ("a", "b")
+
+
 def test_patients_splits_and_ungradable_images(folder):
     rows = ["ImageID,PatientID,Grade,Gradable,Split", "000123,7,1,Y,Train", "1e5,7,2,y,train", "é b,8,1,Y,Test"]
     (folder / "labels.csv").write_text("\n".join([*rows, "ungraded,9,1,N,train"]))

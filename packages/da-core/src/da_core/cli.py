@@ -16,15 +16,20 @@ from da_core.options import Arguments
 from da_core.verdict import Verdict, Verification
 
 # From Python these may be objects in memory. As text, not paths, since a path would lose a slash of http://.
-_NAMES = ("source", "target", "model", "data", "out", "against", "unfamiliar")
+_NAMES = ("source", "target", "model", "data", "out", "against", "unfamiliar", "check")
 
 
 def command(verb: Callable[..., Any], arguments: type[Arguments], wording: Mapping[str, str]) -> Callable[..., Any]:
     """`verb` as the command line offers it: on paths, with the method's own options, and in its own words."""
     name, signature = verb.__name__, inspect.signature(verb)
+    # Where the source may be left out, Python needs defaults for all that follows it. The command does not use them.
+    lenient = "source" in signature.parameters and signature.parameters["source"].default is None
 
     def parameter(given: inspect.Parameter, about: str | None = None) -> inspect.Parameter:
-        if given.name in _NAMES and given.kind is not given.KEYWORD_ONLY:
+        if given.name in _NAMES and given.kind is not given.KEYWORD_ONLY and lenient:
+            required = Parameter(required=given.name != "source")
+            given = given.replace(annotation=Annotated[str | None, required])
+        elif given.name in _NAMES and given.kind is not given.KEYWORD_ONLY:
             given = given.replace(annotation=str, default=given.empty)
         elif given.name == "labels":
             given = given.replace(annotation=list[str] if given.default is given.empty else list[str] | None)

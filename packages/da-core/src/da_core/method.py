@@ -25,11 +25,14 @@ from da_core.verdict import Candidate
 class Method[P: Predictor](ABC):
     """One call of one verb. An instance may keep what its steps share, such as the source's embeddings."""
 
-    task: ClassVar[Task] = Classification()
+    task: Task = Classification()
     predictor: type[P]
     recipes: ClassVar[Mapping[str, Settings]] = {"default": Settings()}
     optional_stages: ClassVar[Sequence[str]] = ()
     """Settings that only some recipes have, and that a stray key must not switch on."""
+
+    exported: ClassVar[str] = "model.onnx"
+    """The name that a report suggests for the output of `export`."""
 
     def __init__(self, name: str, options: Options, arguments: Any) -> None:
         self.name, self.options, self.arguments, self.findings = name, options, arguments, Findings()
@@ -66,10 +69,14 @@ class Method[P: Predictor](ABC):
 
     @property
     def repeated(self) -> dict[str, str]:
-        """What the report's commands need: the options that they must repeat, and the suffix of a sheet."""
+        """What the report's commands need: the options that they must repeat, and how outputs are named."""
         needed = (field.name for field in fields(self.arguments) if "predict" in field.metadata["verbs"])
         words = [f"--{name}={value}" for name in needed if isinstance(value := getattr(self.arguments, name), str)]
-        return {"options": shlex.join(words), "sheet": ".csv" * isinstance(self.task, Classification)}
+        sheet = ".csv" * isinstance(self.task, Classification)
+        return {"options": shlex.join(words), "sheet": sheet, "exported": self.exported}
+
+    def meet(self, model: AnyPath | Predictor) -> None:  # noqa: B027
+        """Called before the recipe or any data is read, for a method in which the user's model bears on those."""
 
     def read_source(self, source: Data) -> Any:
         return self.task.labelled(source, TRAINING)
@@ -84,9 +91,22 @@ class Method[P: Predictor](ABC):
         with unpacking(model):
             return self.predictor.restore(stored)
 
+    def brought(self, model: Any, source: Any) -> P | None:
+        """The user's own model, made ready to adapt with the help of the source. None leaves `model` to `load`."""
+        return None
+
     def load_source_model(self, folder: Path) -> P | None:
         """The model that the one in `folder` was adapted from, if the folder holds it."""
         return self.load(folder / SOURCE_FOLDER) if (folder / SOURCE_FOLDER / "model.json").is_file() else None
+
+    def export(self, model: Predictor, out: Path, check: Unlabelled[Any] | None) -> None:
+        """Make the file or folder `out`, and raise unless it answers as `model` does. Then nothing is kept.
+
+        This one serves any classifier that has a `graph`.
+        """
+        from da_core.export.classifier import export_classifier
+
+        export_classifier(model, out, check)
 
     def evaluate(self, model: P, truth: Labelled[Any, Any]) -> Scores:
         return self.task.score(model.predict(truth.inputs, self.options.device), truth)

@@ -20,12 +20,13 @@ from da_core.evaluation.scores import Scores
 from da_core.labelling.trial import Trial, read_sheet
 from da_core.method import Method
 from da_core.models.predictor import Predictor
+from da_core.models.user_models import require_onnx
 from da_core.options import DEFAULTS, AnyPath, Arguments, Options
 from da_core.report import Report
 from da_core.settings import merged
 from da_core.storage.cache import forget_digests
 from da_core.storage.model_folder import vacant_for_model
-from da_core.storage.outputs import claimed, staged, vacant_for_table
+from da_core.storage.outputs import claimed, staged, vacant, vacant_for_table
 from da_core.storage.predictors import opened, saving
 from da_core.verdict import Verification
 
@@ -45,7 +46,7 @@ class Workflow:
     """
 
     SOURCE_FREE: ClassVar[bool] = False
-    verbs: ClassVar[Sequence[str]] = ("train", "adapt", "predict", "evaluate", "pick", "verify")
+    verbs: ClassVar[Sequence[str]] = ("train", "adapt", "predict", "evaluate", "pick", "verify", "export")
 
     def __init__(
         self,
@@ -129,6 +130,7 @@ class Workflow:
             A table to write, of all the samples that the warning is about.
         """
         with self.job("predict", options, own, out, unfamiliar) as method:
+            method.meet(model)
             inputs = method.task.unlabelled(data)
             path = out and method.task.vacant(out, options.overwrite, inputs)
             listing = unfamiliar and vacant_for_table(
@@ -154,6 +156,7 @@ class Workflow:
             Labelled data. Of data with splits, test is used, or else val.
         """
         with self.job("evaluate", options, own) as method:
+            method.meet(model)
             truth, predictor = method.task.labelled(data, TESTING), opened(method, model)
             if isinstance(predictor, method.predictor):
                 return method.evaluate(predictor, truth)
@@ -238,6 +241,29 @@ class Workflow:
                 trial.write(found, folder)
             return found
 
+    def export(
+        self, model: Model, /, out: AnyPath, *, check: Data | None = None, options: Options = DEFAULTS, **own: Any
+    ) -> None:
+        """Write the model as an ONNX file that runs without this toolkit, and check it against predict.
+
+        Parameters
+        ----------
+        model
+            A folder from train, adapt or verify.
+        out
+            The .onnx file to write.
+        check
+            Data on which the file must answer as predict does. Made-up samples unless given.
+        """
+        with self.job("export", options, own, out) as method:
+            require_onnx("export", self.name, ("ndonnx", "onnxruntime", "onnxscript"))
+            given: list[Any] = [model, check]
+            path = vacant(out, options.overwrite, *filter(is_path, given))
+            method.meet(model)
+            predictor, data = opened(method, model), None if check is None else method.task.unlabelled(check)
+            with staged(path) as scratch:
+                method.export(predictor, scratch, data)
+
     def load(self, model: AnyPath, *, options: Options = DEFAULTS, **own: Any) -> Predictor:
         """A model in memory, for many calls. It takes the method's own options as `predict` does."""
         with self.job("predict", options, own) as method:
@@ -308,10 +334,12 @@ def _ready(method: Method[Any], out: AnyPath | None) -> Path | None:
 
 
 def _adapt(method: Method[Any], source: Data, target: Data, out: AnyPath | None, model: Any, labels: Any) -> Report:
+    if model is not None:
+        method.meet(model)
     folder = _ready(method, out)
     home, away = None if source is None else method.read_source(source), method.read_target(target)
     sheet = read_sheet(method, labels, away)
-    start = trained(method, home) if model is None else opened(method, model)
+    start = trained(method, home) if model is None else method.brought(model, home) or opened(method, model)
     given = {"source": source, "target": target, "model": model, "labels": labels, "out": out}
     report = adapted(method, start, home, away, sheet, **given)
     if folder:

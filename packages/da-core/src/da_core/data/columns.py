@@ -22,7 +22,7 @@ SPLIT = ("split", "subset", "partition", "set")
 
 def heading(cell: str) -> str:
     """`Image ID`, `ImageID` and `image_id` are all `imageid`."""
-    return re.sub(r"[\W_]", "", cell.casefold())
+    return re.sub(r"[\W_]", "", class_name(cell).casefold())
 
 
 def column(header: Sequence[str], names: Sequence[str]) -> int | None:

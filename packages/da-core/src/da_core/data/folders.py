@@ -7,11 +7,12 @@ from pathlib import Path
 
 from da_core.console import note_left_out
 from da_core.data import Unlabelled
+from da_core.data.dicom import is_dicom
 from da_core.errors import InputError, existing
 
 # For each kind of data, by one of its suffixes: the formats of that kind which we cannot decode.
 UNDECODABLE = {
-    ".jpg": (".heic", ".heif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".svs", ".ndpi", ".czi"),
+    ".jpg": (".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".svs", ".ndpi", ".czi"),
     ".nii": (".mha", ".mhd", ".nrrd", ".mgz", ".hdr", ".dcm"),
 }
 
@@ -19,9 +20,18 @@ UNDECODABLE = {
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """`walk_files`, sorted. Files of the same kind that we cannot decode are counted to the user."""
     files = sorted(walk_files(root, sum((UNDECODABLE.get(suffix, ()) for suffix in suffixes), suffixes)))
-    if foreign := [file for file in files if not file.name.lower().endswith(suffixes)]:
+    if foreign := [file for file in files if not has_suffix(file, suffixes)]:
         note_left_out(root, len(foreign), f"such as {foreign[0].name}, since that format cannot be read", "file")
-    return [file for file in files if file.name.lower().endswith(suffixes)]
+    files = [file for file in files if has_suffix(file, suffixes)]
+    converted = {file.with_suffix("") for file in files if not is_dicom(file)} if ".dcm" in suffixes else set()
+    originals = {file for file in files if converted & {file, file.with_suffix("")} and is_dicom(file)}
+    note_left_out(root, len(originals), "of DICOM, each beside a converted copy", "file")
+    return [file for file in files if file not in originals]
+
+
+def has_suffix(file: Path, suffixes: tuple[str, ...]) -> bool:
+    """A DICOM file counts as `.dcm` under any name."""
+    return file.name.lower().endswith(suffixes) or (".dcm" in suffixes and is_dicom(file))
 
 
 def walk_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
@@ -29,14 +39,14 @@ def walk_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=_fail, followlinks=True):
         here = Path(folder).resolve()
         folders[:] = [name for name in folders if _visible(name) and not here.is_relative_to((here / name).resolve())]
-        yield from (Path(folder, name) for name in names if _visible(name) and name.lower().endswith(suffixes))
+        yield from (file for name in names if _visible(name) and has_suffix(file := Path(folder, name), suffixes))
 
 
 def unlabelled_files(
     root: Path, suffixes: tuple[str, ...], find: Callable[[Path], list[Path]] | None = None
 ) -> Unlabelled[list[Path]]:
     """One file, or all below a folder, or those that `find` takes there. An id is the path below `root`."""
-    if existing(root).is_file() and root.name.lower().endswith(suffixes):
+    if existing(root).is_file() and has_suffix(root, suffixes):
         return Unlabelled(root, [root.name], [root])
     if not (files := root.is_dir() and (find(root) if find else find_files(root, suffixes))):
         raise InputError(f"{root}: holds no file that ends in {', '.join(suffixes)}. Check the path.")

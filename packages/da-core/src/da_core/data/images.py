@@ -5,21 +5,23 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base
 
-from da_core.data import Array
+from da_core.data import Array, dicom
 from da_core.errors import InputError, reading
 
 type Fit = Literal["whole", "content", "centre"]
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".jfif", ".avif")
+_PILLOWS = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".jfif", ".avif")
+IMAGE_SUFFIXES = _PILLOWS + dicom.DICOM_SUFFIXES
 MAX_PIXELS, BLACK = 150_000_000, 15
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm")
 _CURE = "Replace or remove it."
+_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles or shrink it."
 
 
 def open_image(path: Path, at_least: int | None = None) -> Image.Image:
@@ -27,6 +29,9 @@ def open_image(path: Path, at_least: int | None = None) -> Image.Image:
 
     With `at_least`, a large JPEG is decoded at a fraction of its size, keeping that many pixels a side.
     """
+    if dicom.is_dicom(path):
+        with reading(path, "a DICOM image", _CURE):
+            return Image.fromarray(dicom.displayed(_dicom_header(path))).convert("RGB")
     with reading(path, "an image", _CURE), undecoded(path) as file:
         _require_one_page(file, path)
         if at_least:
@@ -63,7 +68,7 @@ def undecoded(path: Path) -> Image.Image:
         image.close()
     except Image.DecompressionBombError:  # Pillow's own limit lies just above ours
         pass
-    raise InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles or shrink it.")
+    raise InputError(f"{path}: {_TOO_LARGE}")
 
 
 def upright_size(path: Path) -> tuple[int, int]:
@@ -73,6 +78,9 @@ def upright_size(path: Path) -> tuple[int, int]:
 
 def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
     """`upright_size`, and the EXIF orientation, which from 5 to 8 is a quarter turn."""
+    if dicom.is_dicom(path):
+        header = _dicom_header(path)
+        return (header.Columns, header.Rows), 1
     with reading(path, "an image", _CURE), undecoded(path) as file:
         # Pillow would decode a whole PNG in search of a late tag, and reports a TIFF's size as turned already.
         tiff, tagged = file.format == "TIFF", file.format != "PNG" or {"exif", "xmp"} & set(file.info)
@@ -112,6 +120,13 @@ def require_one_white(whites: dict[float, object]) -> None:
             f"{dark} has values up to {low:g} and {bright} up to {high:g}, so it is unclear what white is. "
             "Convert all the images to 8 bits, with one window for each scanner."
         )
+
+
+def _dicom_header(path: Path) -> Any:
+    with reading(path, "a DICOM image", _CURE):
+        if (header := dicom.read_header(path)).Rows * header.Columns > MAX_PIXELS:
+            raise InputError(f"{path}: {_TOO_LARGE}")
+    return header
 
 
 def _require_one_page(image: Image.Image, path: Path) -> None:

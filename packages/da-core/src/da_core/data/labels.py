@@ -83,6 +83,8 @@ def read_entries(table: Table, *, labelled: bool = True, answers: bool = False) 
             raise InputError(f"{where}: more cells than the header has. Quote cells that hold the delimiter.")
         if not start and labelled and (len(row) < 2 or any(row[2:])):
             raise InputError(f"{table.path}: found no header for files and labels. Call them `file` and `label`.")
+        if not start and labelled and heading(row[0]) in columns.ID:
+            raise InputError(f"{table.path}: no column is headed as the label. Call it `label`.")
         cells: dict[int | None, str] = dict(enumerate(row))
         given = {label for index in labels if not is_missing(label := class_name(cells.get(index)))}
         if len(given) > 1:
@@ -212,8 +214,6 @@ class _Folder:
             found = [file for file in found if split_of(file.relative_to(self.root).parts[0]) == split] or found
         if len(found) > 1:
             raise InputError(f"{where}: {name!r} fits {found[0]} and {found[1]}. Give its path.")
-        if not found and heading(entry.name) in columns.ID:
-            raise InputError(f"{table}: no column is headed as the label. Call it `label`.")
         if not found:
             raise InputError(
                 f"{where}: no file {entry.name!r} lies below {self.root}. "

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from da_core.console import note_left_out
+from da_core.data.columns import heading
 
 # The splits to look for, in order.
 TRAINING, TESTING = ("train", "trainval"), ("test", "val")
@@ -12,7 +13,7 @@ _SPLIT = re.compile(r"(?:obj)?(trainval|train|val|test)(?:ing|id|idation)?(?:ima
 
 def split_of(name: str) -> str | None:
     """`train`, for `Train`, `training`, `train2017` and `train_images` alike."""
-    return match[1] if (match := _SPLIT.fullmatch(re.sub(r"[\W_]", "", name.casefold()))) else None
+    return match[1] if (match := _SPLIT.fullmatch(heading(name))) else None
 
 
 def splits_among(names: Iterable[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +26,10 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 def read_text(path: Path) -> str:
     with reading(path, "text"):
-        if (decoded := from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()) is None:
+        # By its own ranking, the library reads a short table's `≥` as three letters of Windows-1252.
+        readings = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf)
+        plausible = (found for found in readings if found.encoding != "cp1252" or found.chaos < 0.2)
+        if (decoded := min(plausible, key=lambda found: ENCODINGS.index(found.encoding), default=None)) is None:
             raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(decoded)
 

@@ -43,7 +43,7 @@ class Domain:
         z = (x - centre) / scale
         basis = principal_directions(z, min(MOST_DIRECTIONS, len(x) // 10, x.shape[1] // 2))
         variances, turn = np.linalg.eigh((z @ basis).T @ (z @ basis) / len(z))
-        rest = max((z.var(0).sum() - variances.sum()) / (x.shape[1] - len(variances)), 1e-4)
+        rest = np.maximum((z.var(0).sum() - variances.sum()) / (x.shape[1] - len(variances)), 1e-4)
         return cls(centre, scale, basis @ turn, np.append(np.maximum(variances, rest), rest), held_out)
 
     def _distances(self, x: Array) -> Array:
@@ -51,6 +51,11 @@ class Domain:
         along = np.square(z @ self.directions)
         across = np.maximum(np.square(z).sum(1) - along.sum(1), 0)
         return np.log1p(along @ (1 / self.variances[:-1]) + across / self.variances[-1])
+
+    def sample(self, count: int, random: np.random.Generator) -> Array:
+        along = random.normal(0, np.sqrt(self.variances[:-1] - self.variances[-1]), (count, len(self.variances) - 1))
+        across = random.normal(0, np.sqrt(self.variances[-1]), (count, len(self.centre)))
+        return self.centre + self.scale * (along @ self.directions.T + across)
 
     def rarity(self, x: Array) -> Array:
         """For each row, the chance that a new sample of this domain lies as far out.

@@ -128,10 +128,10 @@ class Classification(Task):
         return np.array(found)[sheet.truth.labels]
 
     def class_called(self, label: str, classes: Sequence[str]) -> str | None:
-        """The class that a person means, whatever they or their spreadsheet did to its case, spaces or zeros."""
+        """The class that a person means, whatever they or a spreadsheet did to its case, spaces, zeros or end."""
 
         def key(name: str) -> str:
-            return re.sub(r"^0+(?=\d+$)|[\s_]", "", class_name(name).casefold())
+            return re.sub(r"^0+(?=\d+$)|[\s_]", "", class_name(name).casefold().rstrip("."))
 
         alike = [label] if label in classes else [name for name in classes if key(name) == key(label)]
         return alike[0] if len(alike) == 1 else None

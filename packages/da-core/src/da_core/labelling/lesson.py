@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
-from scipy.special import softmax
 
 from da_core.data import Array
-from da_core.data.chunks import chunks
 from da_core.labelling.similarity import WIDTH, closeness, diffusion, metric, standardised
+from da_core.models.array_api import by_chunks, namespace, softmax
 from da_core.models.linalg import class_means, one_hot, principal_directions, shrunk_covariance, unit
 from da_core.models.logistic import Logistic, fit_logistic
 
@@ -44,19 +43,17 @@ class Lesson:
 
     def __call__(self, probabilities: Array, x: Array) -> Array:
         """New probabilities (rows × classes) from the model's, and the rows' embeddings."""
-        blended = np.empty(probabilities.shape, np.float32)
-        for part in chunks(x, max(x.shape[1], len(self.landmarks))):
-            blended[part] = self.opinions(probabilities[part], x[part]) @ self.shares
-        return blended
+        width = max(len(self.centre), len(self.landmarks))
+        return by_chunks(lambda *part: self.opinions(*part) @ self.shares, probabilities, x, width=width)
 
     def opinions(self, probabilities: Array, x: Array) -> Array:
         """Rows × classes × the three that are blended."""
-        centred = np.asarray(x, np.float32) - self.centre
+        centred = x - self.centre
         z = unit(centred @ self.projection)
-        local = softmax(z @ self.landmarks.T, axis=1) @ self.values
-        learner = softmax(self.trust * probabilities + local + z @ self.weights + self.bias, axis=1)
-        head = softmax(centred @ self.head_weights + self.head_bias, axis=1)
-        return np.stack([probabilities, learner, head], axis=2)
+        local = softmax(z @ self.landmarks.T) @ self.values
+        learner = softmax(self.trust * probabilities + local + z @ self.weights + self.bias)
+        head = softmax(centred @ self.head_weights + self.head_bias)
+        return namespace(x).stack([probabilities, learner, head], axis=2)
 
 
 def fit_lesson(
@@ -179,13 +176,13 @@ def _regress(mean: Array, kernel: Array, seen: Array, truth: Array) -> tuple[Arr
 
 def _self_train(z: Array, votes: Array, seen: Array, truth: Array) -> tuple[Array, Array, Array]:
     """EM for Gaussian classes with one covariance, whose logits, at half weight, add to the `votes`."""
-    membership = softmax(votes, axis=1)
+    membership = softmax(votes)
     membership[seen] = truth
     for _ in range(4):
         means, counts = class_means(z, membership), membership.sum(0)
         weights = np.linalg.solve(shrunk_covariance(z - membership @ means, 0.1), means.T) / 2
         bias = (np.log(counts + 0.1) - np.einsum("cd,dc->c", means, weights)) / 2
-        membership = softmax(votes + z @ weights + bias, axis=1)
+        membership = softmax(votes + z @ weights + bias)
         membership[seen] = truth
     return weights, bias, membership
 

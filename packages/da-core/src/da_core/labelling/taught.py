@@ -1,7 +1,7 @@
 """Any classifier, with a lesson from the target's labels on top of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from da_core.data import Array, Labelled, Unlabelled
 from da_core.errors import InputError
 from da_core.evaluation.classification import Predictions
 from da_core.evaluation.task import Classification, Task
+from da_core.export import Graph
 from da_core.labelling.lesson import LANDMARKS, Lesson, fit_lesson
 from da_core.labelling.sheets import Sheet
 from da_core.models.predictor import Predictor
@@ -31,6 +32,10 @@ class Taught(Predictor):
 
     def embed(self, data: Unlabelled[Any], device: str = "auto") -> Array:
         return self.base.embed(data, device)
+
+    def graph(self) -> Graph:
+        base = self.base.graph()
+        return replace(base, probabilities=self.lesson(base.probabilities, base.embeddings), scores=None)
 
     def state(self) -> State:
         details, weights = self.base.state()

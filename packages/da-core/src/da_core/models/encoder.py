@@ -18,12 +18,13 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from da_core.console import progress
 from da_core.data import Array
-from da_core.data.folders import relocated
 from da_core.data.images import Fit, square_image
 from da_core.errors import InputError, reading
+from da_core.export import Traced
 from da_core.options import AnyPath
 from da_core.settings import Settings
 from da_core.storage.cache import cache_dir, file_digest, fingerprint
+from da_core.storage.carried import digest_of, whereabouts
 
 if TYPE_CHECKING:
     import torch
@@ -63,15 +64,14 @@ class Encoder(Settings):
     @classmethod
     def stored(cls, values: Mapping[str, Any], folder: AnyPath) -> "Encoder":
         """The encoder of the model in `folder`. Format 1 knew only the centre square, and loaded weights leniently."""
-        name = str(relocated(Path(values["name"]), Path(folder))) if values.get("digest") else values["name"]
+        name = str(whereabouts(values, Path(folder))) if values.get("digest") else values["name"]
         return cls.model_validate({"fit": "centre", "strict": False, **values, "name": name})
 
     def pinned(self) -> "Encoder":
         """The same encoder, named so that it means the same weights in any folder and any timm release."""
         name, digest = self.name.removeprefix("local-dir:"), None
         if (folder := Path(name)).is_dir():
-            files = [file for file in (folder / "config.json", folder / "model.safetensors") if file.exists()]
-            name, digest = str(folder.resolve()), fingerprint(files)
+            name, digest = str(folder.resolve()), digest_of(folder)
             if self.digest not in (None, digest):
                 raise InputError(f"{folder}: these are not the weights that the model was made with. Restore them.")
         elif self.digest:
@@ -84,6 +84,11 @@ class Encoder(Settings):
             name = tagged(name)
         return Encoder(name=name, size=self.size, fit=self.fit, digest=digest, strict=self.strict)
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for pinned encoders that embed alike, wherever their folders lie."""
+        return self.digest or self.name, self.size, self.fit, self.strict
+
     def backbone(self, pretrained: bool = True) -> "torch.nn.Module":
         from da_core.models.backbones import load_backbone
 
@@ -92,8 +97,7 @@ class Encoder(Settings):
     def embed(self, files: Sequence[Path], device: str = "auto") -> Array:
         """One float32 row a file. Only contents that this encoder has never seen cost a forward pass."""
         encoder = self.pinned()
-        seen = encoder.digest or encoder.name, encoder.size, encoder.fit, encoder.strict
-        file = cache_dir("embeddings") / f"{fingerprint(seen, _arithmetic(device), PREPROCESSING)}.sqlite"
+        file = cache_dir("embeddings") / f"{fingerprint(encoder.identity, _arithmetic(device), PREPROCESSING)}.sqlite"
         try:
             return encoder._through_cache(file, files, device)
         except sqlite3.OperationalError as error:
@@ -101,6 +105,15 @@ class Encoder(Settings):
         except sqlite3.DatabaseError:  # damaged by a crash
             file.unlink(missing_ok=True)
             return encoder._through_cache(file, files, device)
+
+    def traced(self, images: Traced) -> Traced:
+        """`embed`, for `export`."""
+        from da_core.export.resizing import squared
+        from da_core.export.tracing import through_torch
+        from da_core.models.backbones import on_pixels, without_idle_tokens
+
+        network = on_pixels(without_idle_tokens(self.backbone()))
+        return through_torch(network, squared(images, self.size, self.fit), (self.size, self.size, 3))
 
     def _through_cache(self, database: Path, files: Sequence[Path], device: str) -> Array:
         digests = [file_digest(file) for file in files]

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from da_core.data import Array
 from da_core.data.chunks import chunks
+from da_core.models.array_api import is_traced, namespace
 
 GRAPH_BLOCK = 8192
 
@@ -26,7 +27,7 @@ def shrunk_covariance(residuals: Array, amount: float = 1.0) -> Array:
 
 
 def one_hot(labels: Array, classes: int) -> Array:
-    return (labels[:, None] == np.arange(classes)).astype(np.float32)
+    return (labels[:, None] == np.arange(classes)).astype(namespace(labels).float32)
 
 
 def class_means(x: Array, membership: Array) -> Array:
@@ -35,7 +36,8 @@ def class_means(x: Array, membership: Array) -> Array:
 
 
 def unit(x: Array) -> Array:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-30)
+    xp = namespace(x)
+    return x / xp.maximum(xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)), 1e-30)
 
 
 def principal_directions(centred: Array, most: int) -> Array:
@@ -56,6 +58,8 @@ def nearest(queries: Array, rows: Array, count: int, groups: Array | None = None
     Where the queries are the rows, `groups` puts the rows of a query's own group last.
     """
     count, half_lengths = min(count, len(rows)), np.einsum("ij,ij->i", rows, rows) / 2
+    if is_traced(queries):
+        return namespace(queries).argsort(half_lengths - queries @ rows.T, axis=1)[:, :count]
     found = np.empty((len(queries), count), dtype=np.int64)
     for part in chunks(queries, len(rows)):
         closeness = queries[part] @ rows.T

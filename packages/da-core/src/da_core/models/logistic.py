@@ -4,10 +4,10 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from da_core.data import Array
 from da_core.data.chunks import spread
+from da_core.models.array_api import softmax
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Logistic:
     bias: Array
 
     def __call__(self, x: Array) -> Array:
-        return softmax((x - self.centre) @ self.weights + self.bias, axis=1)
+        return softmax((x - self.centre) @ self.weights + self.bias)
 
 
 def fit_logistic(x: Array, labels: Array, classes: int, c: float) -> Logistic:

@@ -9,7 +9,9 @@ import numpy as np
 
 from da_core.data import Array, Unlabelled
 from da_core.data.images import image_statistics
+from da_core.errors import InputError
 from da_core.evaluation.drift import Domain
+from da_core.export import Graph
 from da_core.storage.model_folder import State, StoredModel
 
 
@@ -35,6 +37,10 @@ class Predictor(ABC):
     def embed(self, data: Unlabelled[Any], device: str = "auto") -> Array:
         """One row a sample, in which like samples lie close. A source-free method must not change it by adapting."""
         return data.items if isinstance(data.items, np.ndarray) else image_statistics(data.items)
+
+    def graph(self) -> Graph:
+        """A classifier's `predict` and `embed` on a traced input, for `export`."""
+        raise InputError("This kind of model cannot be written as an ONNX file. Use it with `predict`.")
 
     def state(self) -> State:
         """JSON details, and weights. Set the detail `holds_samples` if samples can be read back from the weights."""

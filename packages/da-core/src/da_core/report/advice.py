@@ -45,7 +45,11 @@ def next_steps(report: Report) -> list[Step]:
     out, target, suffix = named("out"), named("target"), about.get("sheet", "")
     better = shlex.quote(f"{about.get('out', 'model').rstrip('/')}-verified")
     if state == "confirmed":
-        return [Step("Use the model in this folder.", command("predict", out, "NEW_DATA", f"--out answers{suffix}"))]
+        exported = about.get("exported", "model.onnx")
+        return [
+            Step("Use the model in this folder.", command("predict", out, "NEW_DATA", f"--out answers{suffix}")),
+            Step("Or take it away, to run without this toolkit.", command("export", out, f"--out {exported}")),
+        ]
     if state == "undecided" and report.verification and report.verification.more_labels:
         tested, against = named("tested"), f"--against {named('against')}" if "against" in about else ""
         sheets, more = about.get("labels", "SHEET").split(", "), f"cases-{report.verification.labels}{suffix}"

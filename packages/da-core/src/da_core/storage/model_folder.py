@@ -15,6 +15,7 @@ from da_core.data import Array
 from da_core.errors import InputError, reading
 from da_core.options import AnyPath
 from da_core.report import Report
+from da_core.storage.carried import carry
 from da_core.storage.outputs import staged, vacant
 
 # Since format 2, an adapted folder holds its source model, and an encoder says how it fits an image to its square.
@@ -42,12 +43,14 @@ class StoredModel:
             pass
 
     @contextmanager
-    def saving(self, out: Path, report: Report | None = None) -> Iterator[Path]:
+    def saving(self, out: Path, report: Report | None = None, *, carrying: bool = True) -> Iterator[Path]:
         """Yield the folder before it moves to `out`, for files of the method's own."""
         with staged(out, obsolete=own_files(out)) as folder:
             folder.mkdir()
             arrays = {name: np.asarray(array, order="C") for name, array in self.weights.items()}
             (folder / "weights.safetensors").write_bytes(save(arrays))
+            if carrying:
+                carry(self.details, folder, out)
             if report:
                 report.write(folder, self.method)
             yield folder

@@ -44,7 +44,7 @@ def saving(name: str, model: Predictor, out: Path, report: Report | None = None,
         write_history(model, folder)
         if (source := model.history.source) is not None:
             details, weights = source.state()
-            with StoredModel(name, usual | details, weights).saving(folder / SOURCE_FOLDER) as inner:
+            with StoredModel(name, usual | details, weights).saving(folder / SOURCE_FOLDER, carrying=False) as inner:
                 write_history(source, inner)
         yield folder
 
