@@ -17,6 +17,7 @@ from irg_sfod.faster_rcnn.detector import Detector, Output
 from irg_sfod.io.images import plain_images
 from irg_sfod.paper.algorithm import MeanTeacher
 from irg_sfod.recipes import RECIPES, Labels
+from irg_sfod.synthetic import write_domain
 from PIL import Image
 
 PAPER = RECIPES["paper"].teaching
@@ -52,11 +53,17 @@ def test_the_default_recipe_gains_in_fog_and_the_rare_small_class_survives(world
 @pytest.mark.parametrize("rate", [0.02, 1e12], ids=["collapse", "not finite"])
 def test_teaching_that_goes_wrong_is_undone(rate, world, tmp_path):
     teaching = {"epochs": 1, "steps": 4, "batch": 1, "keep": 0, "optimiser": {"kind": "adamw", "rate": rate}}
-    options = Options(settings={"statistics": 0, "survey": 16, "teaching": teaching})
+    options = Options(settings={"shift": 0, "statistics": 0, "survey": 16, "teaching": teaching})
     report = irg_sfod.adapt(world / "model", world / "clear", tmp_path / "out", options=options)
     assert report.verdict == "unchanged"
     assert "Not applied: self-training" in report.reason
     assert report.checks["self-training"][0].passed == (rate < 1)
+    assert weights(tmp_path / "out") == weights(world / "model")
+
+
+def test_a_trained_detector_is_left_alone_at_its_own_site(world, tmp_path):
+    report = irg_sfod.adapt(world / "model", write_domain(tmp_path / "more", 40, fog=False, seed=9), tmp_path / "out")
+    assert report.verdict == "unchanged"
     assert weights(tmp_path / "out") == weights(world / "model")
 
 

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from da_core import InputError
 from da_core.data import Array, Labelled, Unlabelled, require_one_spelling
+from da_core.evaluation.task import Classification
 
 UNSURE = -1
 """The label of a region that is neither an object nor background."""
@@ -72,6 +73,11 @@ def overlaps(found: Array, true: Array, crowd: Array | bool = False) -> Array:
     shared = sides.clip(0).prod(2)
     union = areas(found)[:, None] + np.where(crowd, 0, areas(true) - shared)
     return shared / np.maximum(union, 1e-12)
+
+
+def class_called(name: str, classes: Sequence[str]) -> str | None:
+    """The detector's class that a person or a tool means, in whatever letter case."""
+    return Classification().class_called(name, classes)
 
 
 def check_classes(detectors: Sequence[str], labelled: Sequence[str], origin: Path) -> None:

@@ -25,6 +25,11 @@ WORDING = {
     "predict": "Detect objects.",
     "predict.data": "An image, a folder of images, or a COCO JSON file that lists them.",
     "predict.out": "A .csv or .xlsx table (id, label, score, x0, y0, x1, y1), or COCO results if it ends in .json.",
+    "pick.out": "A new folder, which gets the chosen images in images/. Draw every object in them.",
+    "pick.count": "How many images. 30 unless given.",
+    "pick.labels": "The labelled folders of earlier rounds, whose images are not chosen again.",
+    "labels": "The folder of pick with boxes drawn, as PASCAL VOC, COCO or YOLO. Repeat it for each round.",
+    "against": "Another rival: a model, or detections on the target as a table, COCO results or YOLO's labels folder.",
     "predictions": "The table that predict wrote.",
     "export.out": "The folder to write config.yaml, model_final.pth and classes.txt in.",
 }
@@ -37,7 +42,7 @@ class OwnDetector(Arguments):
 
 
 class DetectionWorkflow(SourceFreeWorkflow):
-    verbs = (*SourceFreeWorkflow.verbs, "score", "export")
+    verbs = (*SourceFreeWorkflow.verbs, "score")
 
     def predict(
         self, model: Model, data: Data, /, out: AnyPath | None = None, *, options: Options = DEFAULTS, **own: Any

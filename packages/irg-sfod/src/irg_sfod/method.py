@@ -1,72 +1,80 @@
 """irg-sfod as da-core's workflow sees it. Inputs are read and checked here, before detectron2 is fetched or started."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from da_core import AnyPath, Candidate, InputError, Method, Scores
-from da_core.data import Data
-from da_core.data.images import require_readable
-from da_core.evaluation.task import Task
+import numpy as np
+from da_core import AnyPath, Candidate, Method, Options, Scores
+from da_core.labelling.sheets import Sheet
 from da_core.storage.cache import fingerprint
-from da_core.storage.outputs import vacant
 
-from irg_sfod.boxes import BoxPredictions, Images, LabelledImages, check_classes
-from irg_sfod.io.images import labelled_images, plain_images
+from irg_sfod.boxes import Images, LabelledImages, check_classes
+from irg_sfod.default.checks import enough_images
+from irg_sfod.default.shift import Site, shifted
 from irg_sfod.io.models import SavedDetector, read_own_detector
-from irg_sfod.io.predictions import write_results, write_table
-from irg_sfod.metrics import box_scores
 from irg_sfod.recipes import RECIPES
+from irg_sfod.task import Detection
 from irg_sfod.worker import call
 
-
-class Detection(Task):
-    """Any number of boxes in each image."""
-
-    def unlabelled(self, given: Data) -> Images:
-        require_readable((images := plain_images(given)).items)
-        return images
-
-    def labelled(self, given: Data, splits: Sequence[str]) -> LabelledImages:
-        require_readable((data := labelled_images(given, splits)).inputs.items)
-        if not any(objects.counted.any() for objects in data.labels):
-            raise InputError(f"{data.inputs.origin}: holds no box. Give labelled images.")
-        return data
-
-    def vacant(self, out: AnyPath, overwrite: bool, data: Images) -> Path:
-        if Path(out).suffix.lower() not in ("", ".csv", ".txt", ".xlsx", ".json"):
-            raise InputError(f"{out}: the output is a table or COCO results. End its name in .csv, .xlsx or .json.")
-        return vacant(out, overwrite, data.origin)
-
-    def write(self, answers: BoxPredictions, data: Images, out: Path) -> None:
-        (write_results if out.suffix.lower() == ".json" else write_table)(out, answers, data)
-
-    def score(self, answers: BoxPredictions, truth: LabelledImages) -> Scores:
-        check_classes(answers.classes, truth.classes, truth.inputs.origin)
-        return box_scores(answers.images, answers.classes, truth)
+UNTESTED = "The detector holds no record of its own site, so whether these images differ from it was not tested."
 
 
 class IrgSfod(Method[SavedDetector]):
     task, predictor, recipes = Detection(), SavedDetector, RECIPES
+    exported = "detector"
+    site: Site
+    """The target's, once `candidates` has seen it."""
 
     @property
     def falls_back(self) -> bool:
         return self.recipe.fall_back
 
+    @property
+    def repeated(self) -> dict[str, str]:
+        """A model folder holds its own weights and classes."""
+        return super().repeated | {"options": ""}
+
     def load(self, model: AnyPath) -> SavedDetector:
         return read_own_detector(Path(model), self.arguments.weights, self.arguments.classes) or super().load(model)
 
     def train(self, source: LabelledImages) -> SavedDetector:
-        training, boxes = self.recipe.training, [vars(objects) for objects in source.labels]
-        identity = fingerprint(training, source.inputs.items, source.classes, boxes)
-        return call("faster_rcnn.training:train", source, training, replace(self.options, settings={}), identity)
+        training = self.recipe.training
+        model = call("faster_rcnn.training:train", source, training, self._options, _identity(training, source))
+        return replace(model, site=Site.of(source.inputs))
 
     def candidates(self, model: SavedDetector, source: None, target: Images) -> list[Candidate[SavedDetector]]:
-        identity = fingerprint(self.recipe, target.items, model.config, model.weights)
-        options = replace(self.options, settings={})
-        found, self.findings = call("default.adaptation:adapt", model, target.items, self.recipe, options, identity)
-        return [replace(candidate, predictor=candidate.predictor or model) for candidate in found]
+        recipe, self.site = self.recipe, Site.of(target)
+        needed = [enough_images(len(target))]
+        if model.site and recipe.shift:
+            needed.append(shifted(model.site, self.site, recipe.shift))
+        if (start := Candidate("adaptation", model, "", needed)).objection and self.falls_back:
+            return [start]
+        identity = fingerprint(recipe, target.items, model.config, model.weights)
+        found, self.findings = call("default.adaptation:adapt", model, target.items, recipe, self._options, identity)
+        if recipe.shift and not model.site:
+            self.findings.cautions.append(UNTESTED)
+        return [*[start] * self.falls_back, *map(self._fitted_here, found)]
+
+    def learn(self, model: SavedDetector, source: None, target: Images, sheet: Sheet) -> list[Candidate[SavedDetector]]:
+        others = target.take(np.setdiff1d(range(len(target)), sheet.rows)).items
+        identity = _identity([self.recipe, others, model.config, model.weights], sheet.truth)
+        found, curves = call("default.learning:learn", model, sheet.truth, others, self.recipe, self._options, identity)
+        self.findings.curves |= curves
+        return [self._fitted_here(found)]
 
     def evaluate(self, model: SavedDetector, truth: LabelledImages) -> Scores:
         check_classes(model.classes, truth.classes, truth.inputs.origin)  # before the slow part
         return super().evaluate(model, truth)
+
+    @cached_property
+    def _options(self) -> Options:
+        """For the worker, which gets the recipe in place of the settings."""
+        return replace(self.options, settings={})
+
+    def _fitted_here(self, candidate: Candidate[SavedDetector]) -> Candidate[SavedDetector]:
+        return replace(candidate, predictor=replace(candidate.predictor, site=self.site))
+
+
+def _identity(job: object, data: LabelledImages) -> str:
+    return fingerprint(job, data.inputs.items, data.classes, [vars(objects) for objects in data.labels])

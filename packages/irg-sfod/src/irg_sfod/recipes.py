@@ -79,12 +79,21 @@ class Teaching(Settings):
         return self.labels.rule == "fixed" and self.labels.unsure >= self.labels.threshold and self.views.zoom == 1
 
 
+_WITHOUT_GRAPH = Graph(distillation=0, contrast=0)
+
+
 class Recipe(Settings):
-    """AdaBN reaches the first `statistics` stages. It and the checks use a sample of `survey` images."""
+    """AdaBN reaches the first `statistics` stages. It and the checks use a sample of `survey` images.
+
+    A target that has moved by less than `shift` is left alone; at 0, none is. With `--labels`, `learning` follows
+    `teaching`, and each of its steps takes a batch of labelled images and a batch of the others.
+    """
 
     training: Training = Training()
+    shift: Share = 0.25
     statistics: Annotated[int, Field(ge=0, le=5)] = 2
     teaching: Teaching = Teaching()
+    learning: Teaching = Teaching(batch=2, keep=0, optimiser=Optimiser(rate=2e-4), graph=_WITHOUT_GRAPH)
     survey: Annotated[int, Field(ge=16)] = 128
     fall_back: bool = True
 
@@ -100,6 +109,7 @@ _PAPER = Recipe(
         optimiser=_SGD.model_copy(update={"schedule": "drop"}),
         views=Views(zoom=1, colour=False),
     ),
+    shift=0,
     statistics=0,
     teaching=Teaching(
         epochs=10,
@@ -113,5 +123,5 @@ _PAPER = Recipe(
     ),
     fall_back=False,
 )
-_NO_GRAPH = _PAPER.teaching.model_copy(update={"graph": Graph(distillation=0, contrast=0)})
+_NO_GRAPH = _PAPER.teaching.model_copy(update={"graph": _WITHOUT_GRAPH})
 RECIPES = {"default": Recipe(), "paper": _PAPER, "mean-teacher": _PAPER.model_copy(update={"teaching": _NO_GRAPH})}

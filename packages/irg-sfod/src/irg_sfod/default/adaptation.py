@@ -24,20 +24,16 @@ ADABN, TEACHING = "AdaBN", "self-training"
 
 def adapt(
     model: SavedDetector, files: Sequence[Path], recipe: Recipe, options: Options, identity: str
-) -> tuple[list[Candidate[SavedDetector | None]], Findings]:
-    """A candidate that was not fitted has no predictor."""
+) -> tuple[list[Candidate[SavedDetector]], Findings]:
     start, trainer = built(model, options.device), Trainer.start(options, identity)
     sample = [files[index] for index in torch.randperm(len(files))[: recipe.survey].tolist()]
-    measured, candidates, relations = dict[str, checks.Agreement](), list[Candidate[SavedDetector | None]](), []
+    measured, candidates, relations = dict[str, checks.Agreement](), list[Candidate[SavedDetector]](), []
 
     def measure(name: str, detector: Detector) -> checks.Agreement:
         first, second = (list(detector.detect(progress(sample, name), zoom)) for zoom in (1, checks.SECOND_ZOOM))
         return measured.setdefault(name, checks.Agreement.of(first, second, len(model.classes)))
 
     before, change = measure(SOURCE_MODEL, start), ""
-    enough = checks.enough_images(len(files))
-    if recipe.fall_back and not enough.passed:
-        return [Candidate("adaptation", None, "", [enough])], figures.findings(measured, sample, model.classes)
     if detector := adabn(start, sample, recipe.statistics):
         after = measure(ADABN, detector)
         said = "The first layers now normalise by the target's statistics (AdaBN)."

@@ -1,4 +1,4 @@
-"""Label-free checks of a detector: how much it finds, of which classes, and how well two views of an image agree."""
+"""Checks of a detector: how much it finds, of which classes, and how well two views of an image agree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ SECOND_ZOOM, LEAST_IMAGES = 0.8, 16
 # A class with fewer confirmed objects than this gives no evidence.
 LEAST_CONFIRMED = 2
 LEAST_KEPT, HALF_WEIGHT_AT = 0.5, 20
-AGREEMENT_NOISE, LEAST_RISE = 0.02, 1e-4
+AGREEMENT_NOISE, LEAST_RISE, FIT_NOISE = 0.02, 1e-4, 1
 AGREEMENT = "the share of detections that return in a smaller view of the same image"
 
 
@@ -63,6 +63,17 @@ def enough_images(count: int) -> Check:
     return Check("images", "The number of target images", count, at_least=LEAST_IMAGES, objection=objection)
 
 
+def few_skipped(share: float) -> Check:
+    return Check("share of skipped steps", "The share of steps whose loss was not finite", share, at_most=MOST_SKIPPED)
+
+
+def fits_labels(gain: float) -> Check:
+    """The labels are few, so none is held out. This shows that learning went wrong, but not that it went well."""
+    meaning = "The change in AP50 on the labelled images themselves, in points; new images gain less"
+    objection = "It did worse on the very images that it had learnt."
+    return Check("fit to the labels", meaning, gain, at_least=-FIT_NOISE, objection=objection)
+
+
 def no_less_steady(before: Agreement, after: Agreement) -> Check:
     """AdaBN learns nothing from the detector's answers, and so need not prove a gain.
 
@@ -83,7 +94,7 @@ def no_collapse(before: Agreement, after: Agreement, classes: Sequence[str], ski
     lost = f"The class {classes[int(kept.argmin())]} lost most of its steady detections."
     mixed, flat = f"{moved:.0%} of the class mix moved.", "Agreement between views did not rise."
     return [
-        Check("share of skipped steps", "The share of steps whose loss was not finite", skipped, at_most=MOST_SKIPPED),
+        few_skipped(skipped),
         Check("growth", "Detections now, for each one before", growth, at_least=LEAST_KEPT, at_most=3, objection=count),
         Check("weakest class", "The least share that any class kept", kept.min(), at_least=LEAST_KEPT, objection=lost),
         Check("class mix", "The share of the class mix that moved", moved, at_most=1 / 3, objection=mixed),

@@ -1,6 +1,6 @@
 """Training a detector on labelled images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from irg_sfod.boxes import UNSURE, LabelledImages
 from irg_sfod.faster_rcnn.architectures import new_detector
 from irg_sfod.faster_rcnn.augmentation import StrongView, Targets, flips, mirrored
 from irg_sfod.faster_rcnn.conversion import saved
+from irg_sfod.faster_rcnn.detector import Detector
 from irg_sfod.faster_rcnn.optimiser import GuardedOptimiser, batches
 from irg_sfod.io.models import SavedDetector
-from irg_sfod.recipes import MOST_SKIPPED, Training
+from irg_sfod.recipes import MOST_SKIPPED, Training, Views
 
 
 def train(data: LabelledImages, training: Training, options: Options, identity: str) -> SavedDetector:
@@ -24,21 +25,27 @@ def train(data: LabelledImages, training: Training, options: Options, identity: 
     order = batches(len(data), training.steps, training.batch)
     optimiser = GuardedOptimiser(detector.network.train(), training.optimiser, training.steps)
 
-    def example(position: int) -> tuple[Tensor, Targets]:
-        file, objects = data.inputs.items[position], data.labels[position]
-        pixels, (width, height) = detector.read(file), upright_size(file)
-        corners = torch.tensor(objects.corners * ([pixels.shape[2] / width, pixels.shape[1] / height] * 2)).float()
-        if flips(training.views):
-            pixels, corners = mirrored(pixels, corners)
-        view = StrongView.of(pixels, training.views)
-        return view.pixels, view.targets(corners, torch.tensor(np.where(objects.counted, objects.labels, UNSURE)))
-
     def step(index: int) -> Mapping[str, Tensor]:
-        pixels, targets = zip(*map(example, order[index]), strict=True)
-        losses = optimiser.step(index, lambda: detector.losses(detector.features(pixels), targets))
+        losses = optimiser.step(index, lambda: supervised_losses(detector, data, order[index], training.views))
         if optimiser.skipped > MOST_SKIPPED:
             raise DivergedError(f"Training diverged by step {index}. Lower training.optimiser.rate.")
         return losses
 
     trainer.run("train", step, training.steps, [detector.network, optimiser.inner])
     return saved(detector)
+
+
+def supervised_losses(detector: Detector, data: LabelledImages, rows: Sequence[int], views: Views) -> dict[str, Tensor]:
+    """The detection losses on a strong view of each image at `rows`. Labels are positions in the detector's classes."""
+
+    def example(row: int) -> tuple[Tensor, Targets]:
+        file, objects = data.inputs.items[row], data.labels[row]
+        pixels, (width, height) = detector.read(file), upright_size(file)
+        corners = torch.tensor(objects.corners * ([pixels.shape[2] / width, pixels.shape[1] / height] * 2)).float()
+        if flips(views):
+            pixels, corners = mirrored(pixels, corners)
+        view = StrongView.of(pixels, views)
+        return view.pixels, view.targets(corners, torch.tensor(np.where(objects.counted, objects.labels, UNSURE)))
+
+    pixels, targets = zip(*map(example, rows), strict=True)
+    return detector.losses(detector.features(pixels), targets)

@@ -30,7 +30,7 @@ class Catalogue(Unlabelled[list[Path]]):
 
 def table_for(folder: Path, tables: list[Path], splits: Sequence[str]) -> Path:
     """The only JSON file of the wanted split, as their paths tell it. A detector's results do not count."""
-    tables = [file for file in tables if not _are_results(file)] or tables
+    tables = [file for file in tables if not are_results(file)] or tables
     if len(fits := chosen_files({f: split_in(f.relative_to(folder).as_posix()) for f in tables}, splits, folder)) > 1:
         raise InputError(f"{folder}: holds several JSON files. Give the COCO file to use, such as {fits[0]}.")
     return fits[0]
@@ -66,7 +66,7 @@ def read(file: Path) -> LabelledImages:
     return gathered(file, root, records)
 
 
-def _are_results(file: Path) -> bool:
+def are_results(file: Path) -> bool:
     """COCO results are a list, and a data set is an object."""
     with file.open("rb") as stream:
         return stream.read(64).lstrip().startswith(b"[")
@@ -81,7 +81,7 @@ def _by_id(file: Path, content: Any, table: str) -> dict[str, Any]:
 
 def _opened(file: Path) -> tuple[Any, Path, dict[str, Path]]:
     """The file's content, the folder of its images, and each image under its id."""
-    if _are_results(file):
+    if are_results(file):
         raise InputError(f"{file}: holds a detector's predictions, not true labels. Give the labelled images.")
     content, folder = json.loads(read_text(file)), file.absolute().parent
     index = ImageIndex(folder.parent if folder.name.lower() in ("annotations", "labels") else folder)

@@ -15,6 +15,7 @@ from da_core.settings import merged
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
 from irg_sfod.boxes import BoxPredictions, Images
+from irg_sfod.default.shift import Site
 from irg_sfod.io.records import lines_of, plain_name
 from irg_sfod.worker import call
 
@@ -31,23 +32,26 @@ SUPPORTED: dict[str, list[object]] = {
 
 @dataclass(frozen=True)
 class SavedDetector(Predictor):
-    """A whole detectron2 config, class names, and the weights that `origin` held."""
+    """A whole detectron2 config, class names, and the weights that `origin` held. They were last fitted at `site`."""
 
     config: dict[str, Any]
     classes: tuple[str, ...]
     weights: Mapping[str, Array]
     origin: Path = ORIGIN
+    site: Site | None = None
 
     def predict(self, data: Images, device: str = "auto") -> BoxPredictions:
         return BoxPredictions(data.ids, call("faster_rcnn.conversion:detect", self, data.items, device), self.classes)
 
     def state(self) -> State:
-        return {"classes": self.classes, "config": self.config}, prefixed("detector", self.weights)
+        site = prefixed("site", vars(self.site)) if self.site else {}
+        return {"classes": self.classes, "config": self.config}, prefixed("detector", self.weights) | site
 
     @classmethod
     def restore(cls, stored: StoredModel) -> Self:
-        details = stored.details
-        return cls(details["config"], tuple(details["classes"]), under("detector", stored.weights), stored.folder)
+        details, weights = stored.details, under("detector", stored.weights)
+        site = Site(**arrays) if (arrays := under("site", stored.weights)) else None
+        return cls(details["config"], tuple(details["classes"]), weights, stored.folder, site)
 
 
 def files_of(model: Any, *parts: Any) -> list[Path]:

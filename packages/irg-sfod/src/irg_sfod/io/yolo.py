@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from da_core import InputError
+from da_core.console import note_left_out
 from da_core.data.folders import find_files, unlabelled_files, walk_files
 from da_core.data.images import IMAGE_SUFFIXES, upright_size
 from da_core.data.tables import read_text
@@ -42,17 +43,21 @@ def read_described(file: Path, splits: Sequence[str]) -> LabelledImages:
     found = by_list({key: split for key in entries if (split := split_in(key))}, listed, splits)
     if set(splits).isdisjoint(found.values()):
         found = by_folder(file.parent, find_files(file.parent, IMAGE_SUFFIXES)) | found
-    return _read(file, file.parent, chosen_files(found, splits, file), (names, entries))
+    return _read(file, file.parent, chosen_files(found, splits, file), (names, entries), splits)
 
 
 def read_folder(folder: Path, splits: Sequence[str]) -> LabelledImages:
     """The images below a folder. Class names come from a list in it, or from the data set that it is a split of."""
     images = chosen_files(by_folder(folder, find_files(folder, IMAGE_SUFFIXES)), splits, folder)
+    return _read(folder, folder, images, description_for(folder), splits)
+
+
+def description_for(folder: Path) -> Description:
     for place in (folder, folder / "labels", folder / "images", *folder.resolve().parents[:2]):
         if description := description_in(place):
-            return _read(folder, folder, images, _description(description))
+            return _description(description)
         if listing := next(filter(Path.is_file, (place / name for name in NAME_LISTS)), None):
-            return _read(folder, folder, images, (dict(enumerate(lines_of(listing))), {}))
+            return dict(enumerate(lines_of(listing))), {}
     raise InputError(f"{folder}: its classes have no names. Add classes.txt, with one name a line, or a data.yaml.")
 
 
@@ -82,15 +87,22 @@ def _images_at(place: str, description: Path, bases: Sequence[str]) -> list[Path
     return [index.find(found, line, line.partition("/")[2]) for line in lines]
 
 
-def _read(origin: Path, root: Path, images: Sequence[Path], description: Description) -> LabelledImages:
+def _read(
+    origin: Path, root: Path, images: Sequence[Path], description: Description, splits: Sequence[str]
+) -> LabelledImages:
+    """With no `splits` it is a sheet, in which an image without a label file has not been labelled yet."""
     names, entries = description
     for folder in sorted({image.parent for image in images}):
         _check_pairs(folder)
+    if not splits:
+        done = list(filter(_label_file, images))
+        note_left_out(origin, len(images) - len(done), "with no label file", "image")
+        images = done or images
     records = []
     for image in images:
         file, size = _label_file(image), upright_size(image)
         rows = [line.split()[: 5 if "kpt_shape" in entries else None] for line in lines_of(file)] if file else []
-        records.append(Record(file or origin, image, [_box(row, file or origin, names, size) for row in rows]))
+        records.append(Record(file or origin, image, [box(row, file or origin, names, size) for row in rows]))
     return gathered(origin, root, records)
 
 
@@ -118,7 +130,7 @@ def _label_file(image: Path) -> Path | None:
     return next(filter(Path.is_file, chain.from_iterable(spellings)), None)
 
 
-def _box(row: Sequence[str], file: Path, names: Mapping[int, str], size: tuple[int, int]) -> Box:
+def box(row: Sequence[str], file: Path, names: Mapping[int, str], size: tuple[int, int]) -> Box:
     """`class x y width height` with the centre, or `class` and a polygon, in shares of the image's size."""
     cure = "Each line needs a class number, then the centre and size of its box, between 0 and 1."
     with reading(file, "YOLO labels", cure):

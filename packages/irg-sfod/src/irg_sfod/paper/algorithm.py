@@ -78,7 +78,7 @@ class MeanTeacher(nn.Module):
         for teacher, student in zip(self.teacher.network.parameters(), self.student.network.parameters(), strict=True):
             teacher.lerp_(student, 1 - self.settings.keep)
 
-    def fit(self, files: Sequence[Path], trainer: Trainer) -> float:
+    def fit(self, files: Sequence[Path], trainer: Trainer, stage: str = "teach") -> float:
         """Adapt `self.teacher`, and give the share of the steps that were skipped."""
         settings = self.settings
         epoch = settings.steps or -(-len(files) // settings.batch)
@@ -97,5 +97,5 @@ class MeanTeacher(nn.Module):
                 self._update_ema()
             return losses
 
-        trainer.run("teach", step, len(order), [self, optimiser.inner])
+        trainer.run(stage, step, len(order), [self, optimiser.inner])
         return optimiser.skipped

@@ -1,0 +1,70 @@
+"""Learning from a few labelled images of the target, together with pseudo-labels on the others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from da_core import Candidate, Options
+from da_core.report import Curves
+from da_core.training import Trainer
+from torch import Tensor
+
+from irg_sfod.boxes import Detections, LabelledImages, Objects
+from irg_sfod.default import checks
+from irg_sfod.default.pseudo_labels import PerClassTeacher
+from irg_sfod.faster_rcnn.augmentation import StrongView
+from irg_sfod.faster_rcnn.conversion import built, saved
+from irg_sfod.faster_rcnn.detector import Detector
+from irg_sfod.faster_rcnn.training import supervised_losses
+from irg_sfod.io.models import SavedDetector
+from irg_sfod.metrics import box_scores
+from irg_sfod.recipes import Recipe, Teaching
+
+
+class LabelledTeacher(PerClassTeacher):
+    """Each step adds a batch of labelled images. With no `sample` of unlabelled ones, it is plain fine-tuning."""
+
+    def __init__(self, start: Detector, settings: Teaching, sample: Sequence[Path], data: LabelledImages) -> None:
+        super().__init__(start, settings, sample)
+        self.data = data
+
+    def start_epoch(self) -> None:
+        if self.sample:
+            super().start_epoch()
+
+    def losses(self, weak: Sequence[Tensor], strong: Sequence[StrongView]) -> dict[str, Tensor]:
+        rows = torch.randperm(len(self.data))[: self.settings.batch].tolist()
+        labelled = supervised_losses(self.student, self.data, rows, self.settings.views)
+        others = super().losses(weak, strong) if self.sample else {}
+        return others | {f"labelled_{name}": loss for name, loss in labelled.items()}
+
+
+def learn(
+    model: SavedDetector, data: LabelledImages, others: Sequence[Path], recipe: Recipe, options: Options, identity: str
+) -> tuple[Candidate[SavedDetector], Curves]:
+    """`data` has the detector's own classes."""
+    start, trainer = built(model, options.device), Trainer.start(options, identity)
+    sample = [others[index] for index in torch.randperm(len(others))[: recipe.survey].tolist()]
+    before = list(start.detect(data.inputs.items))
+    teaching = LabelledTeacher(start, recipe.learning, sample, sparing(data, before, recipe.learning.labels.unsure))
+    skipped = teaching.fit(others or data.inputs.items, trainer, "learn")
+    after = list(teaching.teacher.detect(data.inputs.items))
+    earlier, later = (box_scores(found, model.classes, data).headline for found in (before, after))
+    rest = f", and from pseudo-labels on the other {len(others)}" if others else ""
+    change = f"The detector has learnt from {len(data)} labelled images{rest}. New labels must verify it."
+    signs = [checks.few_skipped(skipped), checks.fits_labels(later - earlier)]
+    return Candidate("learning from labels", saved(teaching.teacher), change, signs), trainer.curves
+
+
+def sparing(data: LabelledImages, found: Sequence[Detections], least_score: float) -> LabelledImages:
+    """Nobody may have looked for a class that has no box at all, so its detections are not taught as background."""
+    drawn = np.concatenate([objects.labels for objects in data.labels])
+
+    def with_spared(objects: Objects, image: Detections) -> Objects:
+        spared = image[~np.isin(image.labels, drawn) & (image.scores > least_score)]
+        more = spared.corners, spared.labels, np.full(len(spared), True), np.full(len(spared), False)
+        return Objects(*map(np.concatenate, zip(vars(objects).values(), more, strict=True)))
+
+    return replace(data, labels=list(map(with_spared, data.labels, found)))
