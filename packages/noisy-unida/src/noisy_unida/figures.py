@@ -53,7 +53,7 @@ def add_label_noise(findings: Findings, source: Labelled[Samples, Array], cleane
 
 
 def densities(model: Model, target: Judgement, source_features: Array, cleaned: Cleaned) -> Section:
-    figure, (panel,) = panels(1, 1, 8.8, 2.8)
+    figure, (panel,) = panels(1, 1, 5.2, 2.6)
     if model.learner and not model.prototypes:
         cut, label, side = model.learner.threshold, "cross divergence of the two heads", "above"
         home, suspect = model.judge(source_features).strangeness + cut, cleaned.doubt > 0.5
@@ -67,7 +67,7 @@ def densities(model: Model, target: Judgement, source_features: Array, cleaned: 
             panel.hist(values, edges, density=True, alpha=0.55, color=colour, label=name)
     panel.axvline(cut, color="black", linestyle="--", linewidth=1, label="threshold")
     panel.set(xlabel=label, ylabel="density")
-    figure.legend(frameon=False, ncols=4, loc="outside upper center")
+    figure.legend(frameon=False, ncols=2, loc="outside upper center")
     text = f"Samples {side} the threshold are unknown. Two clear humps are a good sign."
     return Section("Known or unknown", text, figure)
 
@@ -115,7 +115,7 @@ def _gallery(images: Sequence[Sequence[Path]], captions: Sequence[Sequence[str]]
 def _likeness_figure(classes: Sequence[str], likeness: Array, present: Array) -> Figure:
     order = np.argsort(-likeness, kind="stable")
     present = present[order]
-    figure, (panel,) = panels(1, 1, 8.8, 3.2)
+    figure, (panel,) = panels(1, 1, max(5.2, min(len(classes) / 4, 8.8)), 3.2)
     for label, chosen, colour in (("present", present, ADAPTED), ("absent", ~present, SOURCE)):
         if chosen.any():
             panel.bar(np.flatnonzero(chosen), likeness[order][chosen], color=colour, label=label)
@@ -127,7 +127,7 @@ def _likeness_figure(classes: Sequence[str], likeness: Array, present: Array) ->
 
 
 def _transition_figure(classes: Sequence[str], transition: Array) -> Figure:
-    figure, (panel,) = panels(1, 1, 6.8, 5.6)
+    figure, (panel,) = panels(1, 1, *((6.8, 5.6) if len(classes) > 15 else (5.2, 4.3)))
     figure.colorbar(panel.imshow(transition, cmap="Blues", vmin=0, vmax=1), shrink=0.7)
     if len(classes) <= NAMED_CLASSES:
         names = [literal(name) for name in classes]

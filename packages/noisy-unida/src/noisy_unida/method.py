@@ -24,6 +24,7 @@ from noisy_unida.recipes import RECIPES
 type Source = Labelled[Samples, Array]
 MISFIT = "--model is not what train makes of this source with these settings. Leave it out."
 FAR = "The target lies so far from the source that a new class can pass for a known one. Label some cases to check."
+MATCHED = "The shift between the sites was removed, and each sample is judged together with its neighbours."
 PROBES = 100
 
 
@@ -90,7 +91,7 @@ class NoisyUniDa(Method[Model]):
         bold_checks = evidence.for_matching(second.scores, second.strangeness)
         return [
             (Candidate("a new threshold", mild, "Only the threshold of unknown was tightened.", mild_checks), first),
-            (Candidate("prototype matching", bold, _found(second), bold_checks), second),
+            (Candidate("prototype matching", bold, f"{MATCHED} {_found(second)}", bold_checks), second),
         ]
 
     def _heads(self, away: Samples) -> list[tuple[Candidate[Model], Judgement]]:

@@ -28,7 +28,7 @@ def match(source: Array, membership: Array, target: Array, doubted: float, setti
 
     shift = _shift(sample_rows(home, PAIRED_ROWS, random), sample_rows(away, PAIRED_ROWS, random), settings.rounds)
     space, classes = Space(centre, basis, whitening, shift), fit_classes(home, membership)
-    neighbours = _neighbours(unit(away - shift), np.unique(np.vstack(classes.subclasses), axis=0), settings.reach)
+    neighbours = _neighbours(unit(away - shift), np.unique(np.concatenate(classes.subclasses), axis=0), settings.reach)
     threshold = _threshold(classes(neighbours(space(target))), min(doubted / 2, MOST_HELD_BACK))
     return Prototypes(space, classes, threshold, neighbours)
 
@@ -48,7 +48,7 @@ def _threshold(scores: Array, least_unknown: float) -> Threshold:
 def _pooled_noise(at_home: Array, target: Array) -> Array:
     """What varies within classes in both domains. Without labels, it shows in the steps between neighbours."""
     z = unit(target - target.mean(0))
-    away = shrunk_covariance(np.vstack(target[:, None] - target[nearest(z, z, 3)]))
+    away = shrunk_covariance(np.concatenate(target[:, None] - target[nearest(z, z, 3)]))
     return at_home + away * (np.trace(at_home) / np.trace(away))
 
 

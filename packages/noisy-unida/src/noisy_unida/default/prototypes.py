@@ -33,7 +33,7 @@ class Classes:
 
     def __call__(self, z: Array) -> Array:
         """For each class, the average of two cosines: to its mean, and to its nearest subclass."""
-        flat, shape = np.vstack(self.subclasses), (-1, *self.subclasses.shape[:2])
+        flat, shape = np.concatenate(self.subclasses), (-1, *self.subclasses.shape[:2])
         local = by_chunks(lambda rows: namespace(rows).reshape(rows @ flat.T, shape).max(2), z, width=len(flat))
         return (z @ self.means.T + local) / 2
 
