@@ -1,6 +1,8 @@
 """The verbs and the verdict, on the smallest method that there can be."""
 
 import json
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import torch
 from da_core import Candidate, Check, InputError
 from da_core.data.images import open_image
 from da_core.data.samples import read_labelled, read_unlabelled
-from da_core.report import read_report
+from da_core.report import about, read_report
 from da_core.storage.outputs import claimed
 from da_core.verdict import decide
 
@@ -91,3 +93,14 @@ def test_images_in_memory_keep_their_pixels_and_leave_no_file():
 def test_bad_data_in_memory_is_named(given, cause):
     with pytest.raises(InputError, match=cause):
         read_labelled(given)
+
+
+def test_a_report_repeats_an_address_without_its_secrets():
+    @dataclass(frozen=True, kw_only=True)
+    class Own(Arguments):
+        grader: str | None = argument("predict", "")
+
+    address = "https://me:secret@host/model?key=secret"
+    method = SimpleNamespace(arguments=Own(grader=address), task=None, exported="")
+    assert Method.repeated.fget(method)["options"] == "--grader=https://host/model"
+    assert about("tool", None, model=address)["model"] == "https://host/model"

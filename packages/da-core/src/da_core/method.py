@@ -16,7 +16,7 @@ from da_core.evaluation.task import Classification, Task
 from da_core.labelling.sheets import Sheet
 from da_core.models.predictor import Predictor
 from da_core.options import AnyPath, Options
-from da_core.report import Findings
+from da_core.report import Findings, without_secrets
 from da_core.settings import Settings, resolve
 from da_core.storage.model_folder import SOURCE_FOLDER, StoredModel, unpacking
 from da_core.verdict import Candidate
@@ -73,7 +73,7 @@ class Method[P: Predictor](ABC):
         needed = (field.name for field in fields(self.arguments) if "predict" in field.metadata["verbs"])
         words = [f"--{name}={value}" for name in needed if isinstance(value := getattr(self.arguments, name), str)]
         sheet = ".csv" * isinstance(self.task, Classification)
-        return {"options": shlex.join(words), "sheet": sheet, "exported": self.exported}
+        return {"options": shlex.join(map(without_secrets, words)), "sheet": sheet, "exported": self.exported}
 
     def meet(self, model: AnyPath | Predictor) -> None:  # noqa: B027
         """Called before the recipe or any data is read, for a method in which the user's model bears on those."""

@@ -78,13 +78,15 @@ def about(method: str, recipe: str | None, **given: object) -> dict[str, str]:
     def shown(value: object) -> str:
         if isinstance(value, list) and value and isinstance(value[0], str | Path):
             return ", ".join(map(str, value))
-        # An address may hold a password or a key.
-        return (
-            re.sub(r"(?<=://)(?:[^/]*@)?([^?]*).*", r"\1", str(value)) if isinstance(value, str | Path) else IN_MEMORY
-        )
+        return without_secrets(str(value)) if isinstance(value, str | Path) else IN_MEMORY
 
     told = {"method": method, "recipe": recipe, "date": date.today().isoformat()} | given
     return {role: shown(value) for role, value in told.items() if value is not None}
+
+
+def without_secrets(name: str) -> str:
+    """An address without the password or key that it may hold. Any other name stays as it is."""
+    return re.sub(r"(?<=://)(?:[^/]*@)?([^?]*).*", r"\1", name)
 
 
 def read_report(folder: Path) -> Report:
