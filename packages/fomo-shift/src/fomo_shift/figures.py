@@ -16,7 +16,7 @@ SHOWN_CLASSES, BARS = 40, {"reference": SOURCE, "before": TARGET, "after": ADAPT
 
 def add_findings(findings: Findings, fitted: Fitted, model: Model) -> None:
     mix, cells = _mix(fitted, model), "cluster of the reference" if fitted.partition.columns is None else "class"
-    findings.evidence, findings.curves = {**fitted.evidence, "mix": mix}, fitted.curves
+    findings.evidence, findings.curves = {**findings.evidence, **fitted.evidence, "mix": mix}, fitted.curves
     plane = "Both panels share their axes: the direction in which the domains differ, and the widest one across it."
     shares = f"The share of samples that go to each {cells}. A difference that remains may be a real change of mix."
     findings.sections.append(Section("Before and after", plane, _projection(fitted)))

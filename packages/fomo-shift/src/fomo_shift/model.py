@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from da_core import InputError, Predictions, Predictor
 from da_core.data import Array, Unlabelled
 from da_core.data.chunks import chunks
 from da_core.data.samples import Samples, holds_slides
+from da_core.export import Graph
+from da_core.models.array_api import by_chunks, namespace
 from da_core.models.encoder import Encoder
 from da_core.models.logistic import Logistic
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
 
 from fomo_shift.heads.user_head import UserHead
 from fomo_shift.io.slides import Slides, features, lone_slide, pooled
-from fomo_shift.maps import KINDS, Identity, Map, apply, kind_of
+from fomo_shift.maps import KINDS, Identity, Map, kind_of
 from fomo_shift.recipes import Recipe
+
+if TYPE_CHECKING:
+    from fomo_shift.network.encoder import Network
 
 _PLAIN = ("classes", "width", "columns", "slides", "source_scores")
 
@@ -26,7 +31,7 @@ class Model(Predictor):
     """`encoder` is None when the source was embeddings. `source_scores` are the head's on its own domain."""
 
     recipe: Recipe
-    encoder: Encoder | None
+    encoder: "Encoder | Network | None"
     width: int
     columns: Sequence[str]
     slides: bool
@@ -38,6 +43,15 @@ class Model(Predictor):
     @property
     def attends(self) -> bool:
         return self.recipe.head.pooling == "attention"
+
+    @property
+    def network(self) -> "Network | None":
+        """The user's own, if that is what embeds."""
+        return None if isinstance(self.encoder, Encoder) else self.encoder
+
+    @property
+    def retuned(self) -> bool:
+        return bool(self.network and self.network.changed)
 
     def predict(self, data: Unlabelled[Samples], device: str = "auto") -> Predictions:
         data = lone_slide(data) if self.slides else data
@@ -53,39 +67,68 @@ class Model(Predictor):
         return features(data, self.encoder, device, self.width, self.columns)
 
     def classify(self, ids: Sequence[str], x: Array | Slides) -> Predictions:
-        """Tiles are corrected first, and pooled afterwards."""
+        parts = x if isinstance(x, Slides) else (x[part] for part in chunks(x))
+        found = [self.probabilities(part, bag=isinstance(x, Slides)) for part in parts]
+        return Predictions.most_probable(ids, self.classes, np.vstack(found))
+
+    def probabilities(self, x: Array, bag: bool) -> Array:
+        """For rows, or for a `bag` of one slide's tiles, which are corrected first and pooled afterwards."""
         if self.head is None:
             raise InputError(
                 "This model's source had no labels, so it has no head. Use `transform`, or adapt with --head."
             )
-        if isinstance(x, Slides):
-            moved = (apply(self.correction, tiles) for tiles in x)
-            parts = (tiles if self.attends else tiles.mean(0, keepdims=True) for tiles in moved)
-        else:
-            parts = (self.correction(np.asarray(x[part], np.float32)) for part in chunks(x))
-        return Predictions.most_probable(ids, self.classes, np.vstack([self.head(part) for part in parts]))
+        moved, xp = by_chunks(self.correction, x), namespace(x)
+        if bag and not self.attends:
+            moved = xp.mean(moved, axis=0, keepdims=True)
+        return self.head(xp.reshape(moved, (-1, self.width)))  # a trace has lost count of the columns
+
+    def graph(self) -> Graph:
+        from da_core.export import tracing
+
+        given = tracing.images() if self.encoder else tracing.rows(self.width)
+        x = self.encoder.traced(given) if self.encoder else given
+        embeddings = namespace(x).mean(x, axis=0, keepdims=True) if self.slides else x
+        probabilities = self.probabilities(x, self.slides)
+        return Graph(given, embeddings, probabilities, self.classes, bag=self.slides, columns=self.columns)
 
     def state(self) -> State:
-        head, arrays = _head_state(self.head)
+        (head, arrays), (encoder, network) = _head_state(self.head), _encoder_state(self.encoder)
         details = {name: getattr(self, name) for name in _PLAIN} | {
-            "encoder": self.encoder and self.encoder.model_dump(),
+            **encoder,
             "head": head,
-            "holds_samples": head["kind"] == "onnx",  # the user's graph may, as nearest neighbours and SVMs do
+            "holds_samples": head["kind"] in ("onnx", "pipeline"),  # as nearest neighbours and SVMs do
             "correction": kind_of(self.correction),
             "settings": self.recipe.model_dump(exclude={"encoder"}),
         }
-        return details, prefixed("head", arrays) | prefixed("correction", vars(self.correction))
+        return details, prefixed("network", network) | prefixed("head", arrays) | prefixed(
+            "correction", vars(self.correction)
+        )
 
     @classmethod
     def restore(cls, stored: StoredModel) -> Self:
         details = stored.details
         return cls(
             recipe=Recipe.model_validate(details["settings"]),
-            encoder=details["encoder"] and Encoder.stored(details["encoder"], stored.folder),
+            encoder=_restored_encoder(stored),
             head=_restored_head(details["head"], under("head", stored.weights)),
             correction=KINDS[details["correction"]](**under("correction", stored.weights)),
             **{name: details[name] for name in _PLAIN},
         )
+
+
+def _encoder_state(encoder: "Encoder | Network | None") -> State:
+    if encoder is None or isinstance(encoder, Encoder):
+        return {"encoder": encoder and encoder.model_dump()}, {}
+    details, arrays = encoder.state()
+    return {"encoder": None, "network": details}, arrays
+
+
+def _restored_encoder(stored: StoredModel) -> "Encoder | Network | None":
+    if "network" not in stored.details:
+        return stored.details["encoder"] and Encoder.stored(stored.details["encoder"], stored.folder)
+    from fomo_shift.network.encoder import Network
+
+    return Network.restore(stored.details["network"], under("network", stored.weights), stored.folder)
 
 
 def _head_state(head: Any) -> State:
@@ -100,7 +143,7 @@ def _restored_head(details: Mapping[str, Any], arrays: Mapping[str, Array]) -> C
     match details["kind"]:
         case "logistic":
             return Logistic(**arrays)
-        case "onnx" | "function":
+        case "onnx" | "function" | "pipeline":
             return UserHead.restore(details, arrays)
         case "attention":
             from fomo_shift.heads.attention import Attention

@@ -6,8 +6,9 @@ from typing import Any
 
 from da_core import Candidate, InputError, Method
 from da_core.data import Array, Labelled, Unlabelled
-from da_core.data.folders import relocated
 from da_core.data.samples import require_classes
+from da_core.models.user_models import is_foreign
+from da_core.storage.carried import whereabouts
 from da_core.storage.model_folder import StoredModel, unpacking
 
 from gues.grading import Grading
@@ -44,7 +45,7 @@ class GuesMethod(Method[Stream]):
         return stream.candidates()
 
     def load(self, model: Grader) -> Stream:
-        if callable(model) or not Path(model).is_dir():
+        if callable(model) or is_foreign(model) or not Path(model).is_dir():
             if self.arguments.grader is not None:
                 raise InputError("--grader goes with a folder from `gues adapt`. Leave it out, or give that folder.")
             return Stream(open_grader(model, self.arguments.calling, self.options.device), Recipe())
@@ -63,7 +64,7 @@ class GuesMethod(Method[Stream]):
         if named is None and record["kind"] == "trained":
             return trained.restore(stored, self.options.device)
         if named is None and record["kind"] == "onnx":
-            file = relocated(Path(record["name"]), stored.folder)
+            file = whereabouts(record, stored.folder)
             named = file if file.suffix.lower() == ".onnx" and file.is_file() else None
         if named is None:
             raise InputError(f"{stored.folder} was adapted with {record['name']}. If you trust it, give --grader.")

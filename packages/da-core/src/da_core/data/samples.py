@@ -4,6 +4,7 @@ import glob
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -16,12 +17,15 @@ from da_core.data.labels import is_table, labelled_files, plain_files
 from da_core.data.slides import is_slide
 from da_core.data.tables import DELIMITERS, Table, class_name, is_number
 from da_core.errors import InputError
-from da_core.models.encoder import Encoder
 from da_core.options import AnyPath
 from da_core.storage.cache import file_digest
 
 # Files that are samples themselves, or the rows of one embedding file.
 type Samples = list[Path] | Array
+
+
+class Embeds(Protocol):
+    def embed(self, files: Sequence[Path], device: str) -> Array: ...
 
 
 def read_unlabelled(path: Data) -> Unlabelled[Samples]:
@@ -72,7 +76,7 @@ def digests(data: Unlabelled[Samples]) -> list[str]:
     return [hashlib.sha256(np.ascontiguousarray(row, np.float32)).hexdigest() for row in data.items]
 
 
-def embedded(data: Unlabelled[Samples], encoder: Encoder | None, device: str, columns: Sequence[str] = ()) -> Array:
+def embedded(data: Unlabelled[Samples], encoder: Embeds | None, device: str, columns: Sequence[str] = ()) -> Array:
     """One row a sample. `encoder` is None for a model made from embedding files, whose `columns` may have had names."""
     if not isinstance(data.items, list):
         return in_column_order(data.items, data.columns, columns, data.origin)

@@ -1,6 +1,7 @@
 """Models that the user brings as `module:function` or as an ONNX file."""
 
 import importlib.util
+import inspect
 import pkgutil
 import re
 import sys
@@ -21,6 +22,23 @@ def imported(name: str) -> Any:
         return pkgutil.resolve_name(name.replace(".py:", ":"))
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{name}: cannot be imported ({error}). Run the command beside the module.") from error
+
+
+def is_foreign(model: Path | str) -> bool:
+    """Whether it is a folder or a hub name of timm or transformers, rather than a model folder of ours."""
+    saved = Path(model, "config.json").is_file() and not Path(model, "model.json").is_file()
+    return saved or str(model).startswith(("hf-hub:", "hf_hub:"))
+
+
+def made(given: Any) -> Any:
+    """`given` or, if it is a function that needs no argument, what it returns."""
+    taken = inspect.signature(given).parameters.values() if inspect.isfunction(given) else None
+    if taken is None or any(one.default is one.empty and one.kind is not one.VAR_KEYWORD for one in taken):
+        return given
+    try:
+        return given()
+    except Exception as error:  # the user's own code may raise anything
+        raise InputError(f"{given.__name__}: failed to make the model: {error!r}") from error
 
 
 def require_onnx(name: str, method: str, modules: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ import torch
 from da_core import Options
 from da_core.data import Array
 from da_core.data.chunks import sample_rows, spread
+from da_core.models.array_api import call_torch, softmax
 from da_core.storage.model_folder import prefixed, under
 from da_core.training import Trainer
 from torch.nn.functional import cross_entropy
@@ -23,10 +24,9 @@ class Attention:
         self.arrays, self.network = arrays, AttentionMil(len(arrays["centre"]), len(arrays["network.classify.bias"]))
         self.network.load_state_dict({name: torch.from_numpy(v) for name, v in under("network", arrays).items()})
 
-    @torch.inference_mode()
     def __call__(self, tiles: Array) -> Array:
         scaled = (tiles - self.arrays["centre"]) / self.arrays["scale"]
-        return self.network(torch.from_numpy(scaled).float()).softmax(0)[None].numpy()
+        return softmax(call_torch(self.network, scaled, self.arrays["centre"].shape)[None, :])
 
 
 def fit_attention(slides: Slides, labels: Array, classes: int, settings: HeadSettings, options: Options) -> Attention:

@@ -1,22 +1,23 @@
 """Giving a model its head, trained or the user's, and scoring that on the source."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from da_core import InputError, Options
-from da_core.data import Array, Labelled
+from da_core.data import Array, Labelled, Unlabelled
 from da_core.data.samples import Samples
 from da_core.evaluation.classification import Predictions, class_scores
 from da_core.models.logistic import fit_logistic
 
-from fomo_shift.heads.user_head import column_names, load_head
+from fomo_shift.heads.user_head import UserHead, column_names
 from fomo_shift.io.slides import Slides, pooled
 from fomo_shift.model import Model
 
 type Truth = Labelled[Samples, Array]
-PROBE_ROWS, FOLDS, ENOUGH_HELD_OUT = 2048, 3, 5000
+type Source = Truth | Unlabelled[Samples]
+PROBE_ROWS, PROBE_SLIDES, FOLDS, ENOUGH_HELD_OUT = 2048, 32, 3, 5000
 
 
 def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Options) -> Model:
@@ -42,16 +43,30 @@ def with_trained_head(model: Model, x: Array | Slides, truth: Truth, options: Op
     return replace(model, head=fitted(np.arange(len(x))))
 
 
-def with_user_head(model: Model, x: Array | Slides, truth: Truth | None, name: str, classes: str | None) -> Model:
-    """Its score on the source is as it comes: it may have been trained there."""
-    if model.attends:
-        raise InputError("A head of your own gets each slide's mean. Leave out attention pooling, or use `transform`.")
-    rows = np.unique(np.linspace(0, len(x) - 1, PROBE_ROWS).astype(int))
-    head = load_head(name).calibrated(probe := pooled(x[rows]))
-    probabilities, given = head(probe), classes.split(",") if classes else []
-    names = column_names(name, probabilities, head.classes if set(given) <= set(head.classes) else given, truth, rows)
-    model = replace(model, head=head, classes=names)
+def with_user_head(model: Model, x: Array | Slides, truth: Truth | None, head: UserHead, classes: str | None) -> Model:
+    if model.attends and not head.bag:
+        raise InputError("--head gets each slide's mean. Leave out attention pooling, or give the head as --model.")
+    rows, given = some_rows(len(x), PROBE_SLIDES if head.bag else PROBE_ROWS), classes.split(",") if classes else []
+    parts = list(x[rows]) if head.bag else [pooled(x[rows])]
+    head = head.calibrated(*parts)
+    names = head.classes if set(given) <= set(head.classes) else given
+    return with_names(replace(model, head=head), head.name, np.vstack(list(map(head, parts))), names, truth, rows)
+
+
+def with_names(
+    model: Model, name: str, probabilities: Array, given: Sequence[str], truth: Truth | None, rows: Array
+) -> Model:
+    """The user's model with its class names. Its score on the source is as it comes: it may have been trained there."""
+    model = replace(model, classes=column_names(name, probabilities, given, truth, rows))
     return _scored(model, probabilities, truth, rows) if truth else model
+
+
+def inputs_of(source: Source) -> Unlabelled[Samples]:
+    return source.inputs if isinstance(source, Labelled) else source
+
+
+def some_rows(count: int, most: int = PROBE_ROWS) -> Array:
+    return np.unique(np.linspace(0, count - 1, most).astype(int))
 
 
 def _scored(model: Model, probabilities: Array, truth: Truth, rows: Array) -> Model:

@@ -10,9 +10,8 @@ from da_core.console import progress
 from da_core.data import Array, Unlabelled
 from da_core.data.chunks import sample_rows
 from da_core.data.embeddings import read_embeddings
-from da_core.data.samples import Samples, embedded, holds_slides, require_width
+from da_core.data.samples import Embeds, Samples, embedded, holds_slides, require_width
 from da_core.data.slides import is_slide
-from da_core.models.encoder import Encoder
 
 TILE_VALUES = 2**26
 
@@ -48,7 +47,7 @@ class Slides:
 
 
 def features(
-    data: Unlabelled[Samples], encoder: Encoder | None, device: str, width: int = 0, columns: Sequence[str] = ()
+    data: Unlabelled[Samples], encoder: Embeds | None, device: str, width: int = 0, columns: Sequence[str] = ()
 ) -> Array | Slides:
     """`width` and `columns` are the source's, once they are known."""
     if holds_slides(data):

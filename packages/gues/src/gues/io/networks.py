@@ -2,17 +2,23 @@
 
 import copy
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from da_core.data import Array
 from da_core.models.backbones import normalised
 from da_core.models.devices import pick_device
 from da_core.models.encoder import Encoder
 from da_core.storage.model_folder import under
+from PIL import Image
 from torch import Tensor, nn
 
 from gues.io.black_box import output_of
 from gues.io.calling import Calling
+
+if TYPE_CHECKING:
+    from da_core.models import classifiers
 
 
 class Network(nn.Module):
@@ -44,6 +50,23 @@ class Classifier(Network):
         network = cls(backbone, len(weights["head.weight"]), "head.bias" in weights)
         network.load_state_dict(network.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
         return network.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Whole(Network):
+    """A user's timm or transformers classifier, with its own preprocessing."""
+
+    def __init__(self, classifier: "classifiers.Classifier", device: str) -> None:
+        super().__init__()
+        self.classifier, self.head = classifier, nn.Linear(*classifier.head.weights.shape)
+        weights, bias = torch.tensor(classifier.head.weights.T), torch.tensor(classifier.head.bias)
+        self.head.load_state_dict({"weight": weights, "bias": bias})
+        self.register_buffer("place", torch.zeros(0), persistent=False)  # `logits` asks a buffer for the device
+        self.to(pick_device(device))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = map(Image.fromarray, pixels.byte().numpy(force=True))
+        prepared = np.stack([self.classifier.preprocessing.pixels(image) for image in images])
+        return self.head(self.classifier(torch.from_numpy(prepared).to(pixels.device)))
 
 
 class Scaled(Network):

@@ -1,0 +1,1 @@
+"""The user's own image classifier, and the corrections inside it."""
