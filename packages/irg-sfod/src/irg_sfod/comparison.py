@@ -1,5 +1,6 @@
 """Two detectors on one target. AP50 is a mean over classes, so a class with few labelled boxes leaves it in doubt."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -16,29 +17,28 @@ class BoxComparison(Comparison):
     def verified(self, sheet: Sheet, fair: Array) -> Verification:
         """The jackknife sees little spread in a class with few boxes, and none in one with none.
 
-        So such a class has least margins: with k boxes, 100 / √(k + 1) points on its score, as for a share, and
-        100 / (k + 1) on its change, which is what one more object could do.
+        With k boxes, the margin of such a class's change is at least 100 / (k + 1) points, which is what one more
+        object could do. That of its score grows by 100 / √(k + 1), as for a share.
         """
         found, unseen = super().verified(sheet, fair), 1 - len(sheet) / len(self.open_rows)
         counts = self._boxes(sheet) if unseen else {}
         if not (few := {name: count for name, count in counts.items() if count < FEW_BOXES}):
             return found
-
-        def widened(value: float, low: float, high: float, margins: Array) -> tuple[float, float]:
-            least = float(np.sqrt(unseen) * np.linalg.norm(margins) / len(counts))
-            return min(low, value - least), min(max(high, value + least), 100)
-
         assert found.score
-        boxes, (score, *bounds) = np.array(list(few.values())), found.score
-        lowest, highest = widened(score, bounds[0], bounds[1], 100 / np.sqrt(boxes + 1))
+        steps, (score, low, high) = 1 / (np.array(list(few.values())) + 1), found.score
+        least, extra = (100 * math.sqrt(unseen) * math.hypot(*part) / len(counts) for part in (steps, np.sqrt(steps)))
+        if self.rival is self.model:
+            least = 0
         listed = ", ".join(f"{name} ({count})" for name, count in few.items())
         remark = f"Each class counts alike, and these have few labelled boxes, which widens the intervals: {listed}."
-        found = replace(found, score=(score, max(lowest, 0), highest), remarks=[*found.remarks, remark])
-        if self.rival is self.model:
-            return found
-        low, high = widened(found.gain, found.gain_low, found.gain_high, 100 / (boxes + 1))
-        more = labels_wanted(found.gain, found.gain - low, len(sheet), len(self.open_rows))
-        return replace(found, gain_low=max(low, -100), gain_high=high, more_labels=max(found.more_labels, more))
+        return replace(
+            found,
+            gain_low=max(min(found.gain_low, found.gain - least), -100),
+            gain_high=min(max(found.gain_high, found.gain + least), 100),
+            more_labels=found.more_labels or labels_wanted(found.gain, least, len(sheet), len(self.open_rows)),
+            score=(score, max(low - extra, 0), min(high + extra, 100)),
+            remarks=[*found.remarks, remark],
+        )
 
     def _boxes(self, sheet: Sheet) -> Counter[str]:
         """The labelled boxes of each class that has any, or that either detector is sure to see in other images."""

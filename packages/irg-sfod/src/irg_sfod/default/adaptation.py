@@ -36,7 +36,7 @@ def adapt(
     before, change = measure(SOURCE_MODEL, start), ""
     if detector := adabn(start, sample, recipe.statistics):
         after = measure(ADABN, detector)
-        said = "The first layers now normalise by the target's statistics (AdaBN)."
+        said = "The first layers now allow for the target's colours and contrast (AdaBN)."
         candidates.append(Candidate(ADABN, saved(detector), said, [checks.no_less_steady(before, after)]))
         if not (recipe.fall_back and candidates[0].objection):
             start, before, change = detector, after, f"{said} "
@@ -44,7 +44,7 @@ def adapt(
         teaching = MeanTeacher(start, settings) if settings.as_published else PerClassTeacher(start, settings, sample)
         skipped = teaching.fit(files, trainer)
         signs = checks.no_collapse(before, measure(TEACHING, teaching.teacher), model.classes, skipped)
-        change += "The detector has learnt from an EMA teacher's pseudo-labels on the target."
+        change += "The detector has learnt from its own surest detections on the target (self-training)."
         candidates.append(Candidate(TEACHING, saved(teaching.teacher), change, signs))
         relations = figures.relations(teaching.teacher, teaching.heads.graph, sample[0]) if teaching.heads else []
     findings = figures.findings(measured, sample, model.classes)

@@ -20,6 +20,8 @@ from irg_sfod.paper.losses import rescaled_rows
 from irg_sfod.paper.networks import RelationGraph
 
 SHOWN_IMAGES, SHOWN_SCORE, SHOWN_PROPOSALS, THUMBNAIL = 4, 0.5, 64, 400
+# In points. A phone shows the figures at a third of their width.
+LETTERS = 17
 
 
 def findings(measured: Mapping[str, Agreement], files: Sequence[Path], classes: Sequence[str]) -> Findings:
@@ -38,7 +40,8 @@ def findings(measured: Mapping[str, Agreement], files: Sequence[Path], classes: 
     boxes = f"Target images drawn at random, with the detections that score {SHOWN_SCORE} or more."
     counts = f"Detections count by their scores. Agreement is {AGREEMENT}: it cannot show a steady mistake."
     picture = Section("Boxes before and after", boxes, png(_boxes(files, measured, classes)))
-    return Findings({"images": len(files), "classes": table}, [picture, Section("By class", counts, table=table)])
+    narrow = [{heading: cell for heading, cell in row.items() if heading != "share of all"} for row in table]
+    return Findings({"images": len(files), "classes": table}, [picture, Section("By class", counts, table=narrow)])
 
 
 def _boxes(files: Sequence[Path], rows: Mapping[str, Agreement], classes: Sequence[str]) -> Figure:
@@ -55,11 +58,12 @@ def _boxes(files: Sequence[Path], rows: Mapping[str, Agreement], classes: Sequen
             for (x0, y0, x1, y1), label in zip(found.corners, found.labels.tolist(), strict=True):
                 colour = colours.setdefault(label, colormaps["tab10"](len(colours) % 10))
                 panel.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, edgecolor=colour, linewidth=1.5))
-            panel.set(xticks=[], yticks=[], ylabel="" if column else title, frame_on=False)
+            panel.set(xticks=[], yticks=[], frame_on=False)
+            panel.set_ylabel("" if column else title, size=LETTERS)
     if colours:
         handles = [Patch(color=colour) for colour in colours.values()]
         names = [literal(classes[label]) for label in colours]
-        figure.legend(handles, names, loc="outside lower center", ncols=6, frameon=False)
+        figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False, fontsize=LETTERS)
     return figure
 
 
@@ -76,8 +80,10 @@ def relations(detector: Detector, graph: RelationGraph, file: Path) -> list[Sect
     figure, axes = panels(1, 2, 4.2, 3.6)
     for panel, title, matrix in zip(axes, ("before the graph", "after the graph"), (before, after), strict=True):
         shading = panel.imshow(rescaled_rows(matrix).numpy(force=True), vmin=0, vmax=1)
-        panel.set_yticks((counts.cumsum(0) - (counts + 1) / 2).tolist(), names)
-        panel.set(title=title, xticks=[])
+        panel.set_yticks((counts.cumsum(0) - (counts + 1) / 2).tolist(), names, size=LETTERS)
+        panel.set_xticks([])
+        panel.set_title(title, size=LETTERS)
+        panel.label_outer()
     figure.colorbar(shading, ax=axes, shrink=0.8)
     text = (
         "How the graph relates the taught detector's best proposals in the first image above. Proposals are sorted "
