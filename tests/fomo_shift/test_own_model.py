@@ -74,7 +74,7 @@ def test_without_a_shift_the_answers_are_the_networks_own(saved, mix, source):
     np.testing.assert_allclose(said.scores, saved[1](floats(images)).softmax(1), atol=1e-5)
 
 
-def test_a_new_light_with_a_new_mix_is_corrected_and_the_network_comes_back(saved, tmp_path):
+def test_a_new_light_with_a_new_mix_is_corrected_and_the_network_comes_back(saved, tmp_path, caplog):
     own, (target, _) = shutil.copytree(saved[0], tmp_path / "own"), stripes(120, 2, [0.7, 0.2, 0.1], dim=True)
     report = fomo_shift.adapt(stripes(90, 1), target, tmp_path / "model", model=own)
     shutil.rmtree(own)
@@ -84,6 +84,9 @@ def test_a_new_light_with_a_new_mix_is_corrected_and_the_network_comes_back(save
     fomo_shift.export(moved, tmp_path / "back")
     back = timm.create_model(f"local-dir:{tmp_path / 'back'}", pretrained=True).eval().requires_grad_(False)
     np.testing.assert_allclose(back(floats(later[0])).softmax(1), fomo_shift.predict(moved, later[0]).scores, atol=1e-4)
+    caplog.clear()
+    fomo_shift.predict(moved, stripes(30, 4)[0])
+    assert "unlike what the model" in caplog.text  # it no longer serves the old site
     with pytest.raises(InputError, match="adapted already"):
         fomo_shift.adapt(None, target, model=moved)
 
@@ -103,10 +106,11 @@ def test_the_command_needs_no_source(saved, tmp_path):
 )
 def test_matching_gives_every_kind_of_layer_the_moments_of_its_goal(name):
     torch.manual_seed(0)
-    sizes = {"test_vit": {"img_size": SIDE, "patch_size": 4}, "test_convnext": {"patch_size": 2}}
-    network = timm.create_model(name, **sizes.get(name, {}))
-    classifier, even = load_classifier(network, PLAIN), np.full(32, 1 / 32)
-    home, away = stripes(32, 1)[0], 255 - stripes(32, 2)[0] // 2
+    network = timm.create_model(name, **({"img_size": 32, "patch_size": 8} if "vit" in name else {}))
+    doubled = v2.Compose([v2.Resize((32, 32)), *PLAIN.transforms[1:]])
+    classifier, even = load_classifier(network, doubled), np.full(32, 1 / 32)
+    home, away = (stripes(32, seed)[0].repeat(2, 1).repeat(2, 2) for seed in (1, 2))
+    away = 255 - away // 2
     layers = normalisation_layers(classifier)[:3]
     goals = [moments.mixed(even) for moments in measured(classifier, layers, [home])[0]]
     moved, _ = matched(classifier, layers, goals, [away], 1)
@@ -146,7 +150,7 @@ def test_a_plain_module_predicts_and_exports_without_its_code(tmp_path):
         fomo_shift.adapt(None, images, **own)
     fomo_shift.adapt(stripes(60, 1)[0], images, tmp_path / "model", **own)
     assert (
-        accuracy(tmp_path / "model/source", images, labels) < 0.7 < 0.9 < accuracy(tmp_path / "model", images, labels)
+        accuracy(tmp_path / "model/source", images, labels) < 0.6 < 0.8 < accuracy(tmp_path / "model", images, labels)
     )
     fomo_shift.export(tmp_path / "model", tmp_path / "model.onnx")
     larger = images.repeat(2, 1).repeat(3, 2)

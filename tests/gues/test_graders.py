@@ -13,6 +13,7 @@ import gues
 import numpy as np
 import psutil
 import pytest
+import timm
 import torch
 import urllib3
 from gues import Calling, InputError
@@ -20,6 +21,7 @@ from gues.io import server
 from gues.io.graders import open_grader
 from gues.synthetic import Camera, write_fundi
 from onnx import TensorProto, helper, save
+from PIL import Image
 from scipy.special import softmax
 
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
@@ -235,3 +237,14 @@ def test_a_real_mlflow_model_server(tmp_path, monkeypatch):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
     np.testing.assert_allclose(said, softmax(IMAGES.mean((1, 2)), axis=1))
+
+
+def test_a_timm_folder_grades_with_its_own_preprocessing_and_names(tmp_path):
+    network, names = timm.create_model("test_resnet", num_classes=3).eval(), ["none", "mild", "severe"]
+    timm.models.save_for_hf(network, tmp_path / "own", {"label_names": names}, safe_serialization=True)
+    images = np.random.default_rng(0).integers(0, 256, (3, 50, 70, 3), np.uint8)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    expected = network(torch.stack([transform(Image.fromarray(image)) for image in images])).softmax(1).detach()
+    said = gues.predict(tmp_path / "own", images)
+    assert list(said.classes) == names
+    np.testing.assert_allclose(said.scores, expected, atol=1e-5)

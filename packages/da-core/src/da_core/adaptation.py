@@ -34,7 +34,7 @@ def adapted(
         model, verdict = decide(start, [*candidates, *method.learn(model, source, target, sheet)], method.falls_back)
         # Labels that only chose between two models have been used all the same.
         learned |= frozenset(digests(target.take(sheet.rows)))
-    known = start.history.domains if source is None else domain_of(method, model, source)
+    known = start.history.domains if source is None else domain_of(method, model, source) if model.serves_source else ()
     domains = known + domain_of(method, model, target)
     if model is start:
         model = copy.copy(start)  # the caller's own stays as it is

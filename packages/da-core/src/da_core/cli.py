@@ -22,11 +22,9 @@ _NAMES = ("source", "target", "model", "data", "out", "against", "unfamiliar", "
 def command(verb: Callable[..., Any], arguments: type[Arguments], wording: Mapping[str, str]) -> Callable[..., Any]:
     """`verb` as the command line offers it: on paths, with the method's own options, and in its own words."""
     name, signature = verb.__name__, inspect.signature(verb)
-    # Where the source may be left out, Python needs defaults for all that follows it. The command does not use them.
-    lenient = "source" in signature.parameters and signature.parameters["source"].default is None
 
     def parameter(given: inspect.Parameter, about: str | None = None) -> inspect.Parameter:
-        if given.name in _NAMES and given.kind is not given.KEYWORD_ONLY and lenient:
+        if given.name in _NAMES and given.kind is not given.KEYWORD_ONLY and _may_lack_source(signature):
             required = Parameter(required=given.name != "source")
             given = given.replace(annotation=Annotated[str | None, required])
         elif given.name in _NAMES and given.kind is not given.KEYWORD_ONLY:
@@ -67,7 +65,9 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
         result_action="return_value",
     )
     for position, verb in enumerate(verbs):
-        app.command(verb, sort_key=position)
+        # cyclopts would show required words before an optional one that in fact comes first.
+        usage = f"Usage: {name} {verb.__name__} [OPTIONS]" if _may_lack_source(inspect.signature(verb)) else None
+        app.command(verb, sort_key=position, usage=usage)
     notes.setLevel(logging.INFO)
     notes.addHandler(handler := logging.StreamHandler())
     try:
@@ -86,3 +86,8 @@ def run(name: str, summary: str, verbs: Sequence[Callable[..., object]], words: 
     finally:
         notes.removeHandler(handler)
     return result if isinstance(result, int) else 0
+
+
+def _may_lack_source(signature: inspect.Signature) -> bool:
+    """Python then needs defaults for all that follows the source. The command still requires those."""
+    return "source" in signature.parameters and signature.parameters["source"].default is None

@@ -39,7 +39,10 @@ def brought_model(given: Any, source: Source | None, recipe: Recipe, arguments: 
     name = name_of(given)
     if data is not None and (holds_slides(data) or not isinstance(data.items, list)):
         if arguments.preprocess or (is_path(found) and not Path(found).is_file()):
-            raise InputError(f"{data.origin}: holds embeddings, but {name} is given as a model of images. Give images.")
+            raise InputError(
+                f"{data.origin}: holds embeddings, for which {name} is no model. Give images, or as --model a folder "
+                "from train, module:function or an .onnx file."
+            )
         return _of_embeddings(found, name, source, data, recipe, arguments.classes)
     if not (is_module(found) or (is_path(found) and not Path(found).is_file())):
         if data is None:

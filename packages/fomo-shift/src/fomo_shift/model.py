@@ -53,6 +53,10 @@ class Model(Predictor):
     def retuned(self) -> bool:
         return bool(self.network and self.network.changed)
 
+    @property
+    def serves_source(self) -> bool:
+        return not self.retuned
+
     def predict(self, data: Unlabelled[Samples], device: str = "auto") -> Predictions:
         data = lone_slide(data) if self.slides else data
         return self.classify(data.ids, self.features(data, device))

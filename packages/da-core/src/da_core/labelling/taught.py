@@ -37,6 +37,10 @@ class Taught(Predictor):
         base = self.base.graph()
         return replace(base, probabilities=self.lesson(base.probabilities, base.embeddings), scores=None)
 
+    @property
+    def serves_source(self) -> bool:
+        return self.base.serves_source
+
     def state(self) -> State:
         details, weights = self.base.state()
         return details | {"holds_samples": True}, {**weights, **prefixed(LESSON, vars(self.lesson))}

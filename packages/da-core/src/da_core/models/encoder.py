@@ -38,9 +38,10 @@ def _own_size(values: dict[str, Any]) -> int:
     """A local folder was trained at the size in its config. Named encoders see 224 pixels, for speed."""
     if not (file := Path(values.get("name", ""), "config.json")).is_file():
         return 224
-    with reading(file, "a timm config"):
+    with reading(file, "a timm or transformers config"):
         config = json.loads(file.read_bytes())
-        return int(max(config.get("pretrained_cfg", config).get("input_size", [224])[-2:]))
+        sides = config.get("pretrained_cfg", config).get("input_size") or config.get("image_size", 224)
+        return int(np.ravel(sides)[-2:].max())
 
 
 class Encoder(Settings):

@@ -54,6 +54,11 @@ class Predictor(ABC):
         return cls(**{name: values[name] for name in inspect.signature(cls).parameters})
 
     @property
+    def serves_source(self) -> bool:
+        """False once adapting has made the model unfit for its source. `predict` then warns of such input too."""
+        return True
+
+    @property
     def history(self) -> History:
         return vars(self).get("_history", History())
 
