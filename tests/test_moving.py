@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from da_core import Options
+from gues.io.calling import Calling
 from onnx import helper, numpy_helper
 from PIL import Image
 
@@ -74,6 +75,6 @@ def test_an_onnx_grader_travels_with_its_external_weights(monkeypatch):
     Path("mine").mkdir()
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 13)])
     onnx.save(model, "mine/g.onnx", save_as_external_data=True, location="g.onnx.data", size_threshold=0)
-    gues.adapt("mine/g.onnx", "new", "model")
+    gues.adapt("mine/g.onnx", "new", "model", calling=Calling(pixels="unit"))
     before = gues.predict("model", "old").scores
     np.testing.assert_allclose(gues.predict(moved(monkeypatch), "old").scores, before, atol=1e-5)

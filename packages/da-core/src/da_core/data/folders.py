@@ -57,7 +57,7 @@ def files_by_ending(root: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
     """Files below `root`, under the `path_key` of each ending of their path, with and without the suffix."""
     index: dict[str, list[Path]] = {}
     for file in files:
-        for spelling in (file, file.with_suffix("")):
+        for spelling in (file, file.with_suffix("")) if file.suffix[1:2].isalpha() else (file,):
             parts = spelling.relative_to(root).parts
             for start in range(len(parts)):
                 index.setdefault(path_key("/".join(parts[start:])), []).append(file)

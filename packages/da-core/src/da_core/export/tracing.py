@@ -14,6 +14,7 @@ import onnx
 import spox
 import spox.opset.ai.onnx.v21 as op
 from onnx.inliner import inline_local_functions
+from spox._future import ValuePropBackend, set_value_prop_backend
 
 from da_core.errors import InputError
 from da_core.export import Traced
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 OPSET = 21  # ndonnx's
 MOST_BYTES = 2 * 10**9  # one ONNX file holds under 2 GiB
+
+# To fold each constant, ndonnx would start ONNX Runtime and a thread for every core.
+set_value_prop_backend(ValuePropBackend.REFERENCE)
 
 
 def images() -> Traced:
