@@ -75,7 +75,7 @@ def test_the_sheet_is_blind_and_holds_only_cases_on_which_the_models_differ(tool
     assert all(after[int(name)] != before[int(name)] for name in ids)
     header, *lines = (tmp_path / "s.csv").read_text().splitlines()
     assert header.startswith("id,label,")
-    assert len({line.partition(",")[2] for line in lines}) == 1
+    assert len({line.partition(",")[2].partition(" on ")[0] for line in lines}) == 1
 
 
 @pytest.mark.parametrize(("name", "decision"), [("helped", "better"), ("harmed", "worse")])
@@ -226,3 +226,31 @@ def test_predict_names_strangers_and_is_quiet_at_either_site(tool, helped, tmp_p
     tool.predict(helped.model, x, unfamiliar=tmp_path / "odd.csv")
     assert sorted((tmp_path / "odd.csv").read_text().split()) == ["17", "5", "id"]
     assert "2 of 200 samples are unlike" in caplog.text
+
+
+@pytest.mark.parametrize("purpose", ["verify", "learn"])
+def test_a_sheet_is_refused_for_other_data_with_the_same_ids(tool, helped, tmp_path, purpose):
+    tool.pick(helped.model, helped.x, sheet := tmp_path / "s.csv", purpose=purpose)
+    filled(sheet, helped.y)
+    with pytest.raises(InputError, match="picked from other data"):
+        tool.adapt(rows(300, 0), helped.x[::-1], labels=sheet)
+    with pytest.raises(InputError, match="holds labels"):
+        tool.pick(helped.model, helped.x, sheet, options=Options(overwrite=True))
+
+
+def test_no_output_lands_on_a_model_that_is_being_compared(tool, helped, tmp_path):
+    labels, again = labels_for(range(9), helped.y), Options(overwrite=True)
+    with pytest.raises(InputError, match="replace the input"):
+        tool.verify(helped.model, helped.x, labels=labels, out=helped.model, options=again)
+    with pytest.raises(InputError, match="part of the model"):
+        tool.train(rows(30, 3), helped.model / "source", options=again)
+
+
+def test_a_rival_that_wins_keeps_its_record_and_its_source(tool, helped, tmp_path):
+    labels, out = labels_for(range(200), helped.y), tmp_path / "out"
+    assert tool.verify(helped.model / "source", helped.x, labels=labels, against=helped.model, out=out).gain < 0
+    assert tool.verify(out, helped.x, labels=labels).decision == "better"
+    (theirs := tmp_path / "p.csv").write_text("id,label\n" + "".join(f"{n},{y}\n" for n, y in enumerate(helped.y)))
+    for _ in range(2):
+        tool.verify(helped.model, helped.x, labels=labels, against=theirs, out=out, options=Options(overwrite=True))
+        assert {file.name for file in out.iterdir()} == {"report.json", "report.html", "adaptation.html"}

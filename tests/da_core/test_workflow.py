@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from da_core import Arguments, InputError, Method, argument
+from da_core import Arguments, Candidate, Check, InputError, Method, argument
 from da_core.data.images import open_image
 from da_core.data.samples import read_labelled, read_unlabelled
 from da_core.report import about, read_report

@@ -84,7 +84,8 @@ class Verification:
     def sentences(self) -> list[str]:
         said = [
             f"Against {self.rival}, {self.measure} on the whole target changes by {self.gain:+.1f} points "
-            f"(95% interval {self.gain_low:+.1f} to {self.gain_high:+.1f}), judged from {self.labels} labelled cases."
+            f"(95% interval {self.gain_low:+.1f} to {self.gain_high:+.1f}), "
+            f"judged from {self.labels} labelled case{'s' * (self.labels != 1)}."
         ]
         if self.more_labels:
             said.append(f"About {self.more_labels} more would settle it.")

@@ -15,6 +15,7 @@ from da_core.data import Data, Unlabelled
 from da_core.data.arrays import is_path
 from da_core.data.splits import TESTING
 from da_core.data.tables import write_table
+from da_core.errors import InputError
 from da_core.evaluation.drift import unfamiliar_rows
 from da_core.evaluation.scores import Scores
 from da_core.labelling.trial import Trial, read_sheet
@@ -130,6 +131,8 @@ class Workflow:
             A table to write, of all the samples that the warning is about.
         """
         with self.job("predict", options, own, out, unfamiliar) as method:
+            if out and unfamiliar and Path(out).resolve() == Path(unfamiliar).resolve():
+                raise InputError(f"{out}: is both --out and --unfamiliar. Give each a name of its own.")
             method.meet(model)
             inputs = method.task.unlabelled(data)
             path = out and method.task.vacant(out, options.overwrite, inputs)
@@ -199,12 +202,12 @@ class Workflow:
             given: list[Any] = [model, target, against, *(labels if isinstance(labels, list) else [labels])]
             inputs = [path for path in given if is_path(path)]
             path = out and method.task.vacant_for_sheet(out, *inputs, overwrite=options.overwrite)
-            trial = Trial(method, model, target, labels, against)
+            trial = Trial(method, model, target, labels, against, rivalled=purpose == "verify")
             cases = trial.picked(method.task.cases if count is None else count, purpose)
             if path:
                 method.task.write_sheet(cases, trial.mark(purpose), path)
                 then = "verify" if purpose == "verify" else "adapt"
-                notes.info("%s: label these %d cases, then give them to `%s` as --labels.", out, len(cases), then)
+                notes.info("%s: label its cases (%d), then give it to `%s` as --labels.", out, len(cases), then)
             return list(cases.ids)
 
     def verify(
@@ -235,7 +238,8 @@ class Workflow:
             Another rival than the source model: a model folder, or any tool's predictions for the target.
         """
         with self.job("verify", options, own, out) as method:
-            folder = out and vacant_for_model(out, options.overwrite)
+            given: list[Any] = [model, target, against]
+            folder = out and vacant_for_model(out, options.overwrite, *(path for path in given if is_path(path)))
             found = (trial := Trial(method, model, target, labels, against)).verified()
             if folder:
                 trial.write(found, folder)

@@ -21,12 +21,17 @@ COLUMNS, SHOWN_SUSPECTS, SHOWN_GROUPS, NAMED_CLASSES = 8, 16, 8, 40
 
 
 def add_unknown(findings: Findings, target: Unlabelled[Samples], judged: Judgement, kind: str) -> None:
+    """In place of what was said of an earlier model."""
     rows, share = np.flatnonzero(judged.unknown), float(judged.unknown.mean())
     groups = [rows[own] for own in similar_groups(unit(judged.features[rows]))]
     findings.tables |= unknown_table(target.ids, groups, kind)
     findings.evidence |= {"unknown_share": share, "unknown_groups": len(groups)}
-    findings.cautions.append(f"The model calls {share:.0%} of the target unknown.")
-    findings.sections.append(_unknown(target, groups))
+    section, lead = _unknown(target, groups), "The model calls"
+    findings.cautions = [
+        *(text for text in findings.cautions if lead not in text),
+        f"{lead} {share:.0%} of the target unknown.",
+    ]
+    findings.sections = [*(other for other in findings.sections if other.title != section.title), section]
 
 
 def add_classes(findings: Findings, classes: Sequence[str], judged: Judgement) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from da_core import Candidate, InputError, Method
@@ -9,6 +10,7 @@ from da_core.console import notes
 from da_core.data import Array, Data, Labelled, Unlabelled
 from da_core.data.images import require_readable
 from da_core.data.samples import Samples, embedded, images_of, require_classes, require_like_lengths
+from da_core.labelling.sheets import Sheet
 from da_core.models.linalg import one_hot
 from da_core.verdict import decide
 
@@ -73,6 +75,18 @@ class NoisyUniDa(Method[Model]):
         figures.add_classes(self.findings, source.classes, judged)
         figures.add_label_noise(self.findings, source, self.cleaned)
         return candidates
+
+    def learn(self, model: Model, source: Source, target: Unlabelled[Samples], sheet: Sheet) -> list[Candidate[Any]]:
+        from noisy_unida import figures
+
+        (lesson,), device = super().learn(model, source, target, sheet), self.options.device
+        if not (self.falls_back and lesson.objection):
+            said = lesson.predictor.predict(target, device)
+            x = model.embed(target, device)
+            judged = Judgement(x - x.mean(0), said.scores, said.labels == UNKNOWN)
+            figures.add_unknown(self.findings, target, judged, self.recipe.tables)
+            self.findings.cautions = [text for text in self.findings.cautions if text != FAR]
+        return [lesson]
 
     def _prototypes(self, model: Model, away: Samples) -> list[tuple[Candidate[Model], Judgement]]:
         rehearsal = self._rehearsed(model)

@@ -25,6 +25,7 @@ class OpenSet(Classification):
 
     def positions(self, sheet: Sheet, classes: Sequence[str]) -> Array:
         """A name that is neither a class nor a near miss of one is a new class."""
+        sheet = replace(sheet, truth=renamed(sheet.truth)) if SOURCE_UNKNOWN in classes else sheet
         typed = [sheet.truth.classes[at] for at in np.unique(sheet.truth.labels)]
         called = {name: self.class_called(name, classes) for name in typed}
         new = [name for name in typed if not (called[name] or _near_miss(name, classes))]

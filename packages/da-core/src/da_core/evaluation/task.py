@@ -16,7 +16,7 @@ from da_core.data.tables import Table, class_name, write_table
 from da_core.errors import InputError
 from da_core.evaluation.classification import Predictions, class_scores
 from da_core.evaluation.scores import Scores
-from da_core.labelling.sheets import IdIndex, Sheet, data_sheet, table_sheet, write_folder_sheet
+from da_core.labelling.sheets import IdIndex, Sheet, blank_rows, data_sheet, table_sheet, write_folder_sheet
 from da_core.models.predictor import Predictor
 from da_core.options import AnyPath
 from da_core.storage.outputs import staged, vacant, vacant_for_table
@@ -105,11 +105,14 @@ class Classification(Task):
         return _RecordedClasses(said)
 
     def vacant_for_sheet(self, out: AnyPath, *inputs: AnyPath, overwrite: bool) -> Path:
-        return vacant_for_table(out, overwrite, *inputs)
+        path = vacant_for_table(out, overwrite, *inputs)
+        if path.is_file() and any(entry.label for entry in read_entries(Table(path))):
+            raise InputError(f"{path} holds labels. Choose another --out.")
+        return path
 
     def write_sheet(self, cases: Unlabelled[Any], picked_for: str, out: Path) -> None:
         with staged(out) as file:
-            write_table(file, ["id", "label", "picked_for"], ([name, "", picked_for] for name in cases.ids))
+            write_table(file, ["id", "label", "picked_for"], blank_rows(cases, picked_for))
 
     def read_sheet(self, given: Sequence[Data], target: Unlabelled[Any]) -> Sheet:
         if all(isinstance(one, Mapping) or (is_path(one) and is_table(Path(one))) for one in given):

@@ -19,6 +19,8 @@ from da_core.data.tables import Table, class_name, is_missing
 from da_core.errors import InputError, existing
 from da_core.storage.outputs import staged
 
+_ON = " on "
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -58,7 +60,12 @@ def table_sheet(tables: Sequence[Any], target: Unlabelled[Any]) -> Sheet:
     inputs = target.take(rows)
     groups = np.array(inputs.groups or columns.owners([entry.group for entry in entries]))
     truth = Labelled(inputs, labels, tuple(classes.tolist()), groups)
-    return Sheet(rows, truth, np.array(places), np.array([entry.picked_for for entry in entries]))
+    marks = [entry.picked_for.lower().partition(_ON) for entry in entries]
+    for place, (*_, picked), digest in zip(places, marks, digests(inputs), strict=True):
+        if not digest.startswith(picked):
+            cure = "Give the target that `pick` had or, if the case is the same, clear its `picked_for`."
+            raise InputError(f"{place}: was picked from other data than {target.origin}. {cure}")
+    return Sheet(rows, truth, np.array(places), np.array([purpose for purpose, *_ in marks]))
 
 
 def data_sheet(truth: Labelled[Any, Any], target: Unlabelled[Any]) -> Sheet:
@@ -74,6 +81,11 @@ def data_sheet(truth: Labelled[Any, Any], target: Unlabelled[Any]) -> Sheet:
     groups = np.array(named.groups) if named.groups else truth.groups
     truth = replace(truth, inputs=replace(truth.inputs, ids=named.ids), groups=groups)
     return Sheet(rows, truth, np.array(places)[order], np.full(len(rows), ""))
+
+
+def blank_rows(cases: Unlabelled[Any], purpose: str) -> list[list[str]]:
+    """With the start of each case's digest, since other data may have the same ids: row numbers, say."""
+    return [[name, "", f"{purpose}{_ON}{digest[:6]}"] for name, digest in zip(cases.ids, digests(cases), strict=True)]
 
 
 def write_folder_sheet(cases: Unlabelled[list[Path]], out: Path) -> None:

@@ -2,6 +2,7 @@
 
 import pkgutil
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from da_core.models.predictor import Predictor
 from da_core.report import ADAPTATION_PAGE, Report, about, read_report
 from da_core.storage.cache import fingerprint
 from da_core.storage.model_folder import own_files
+from da_core.storage.outputs import staged
 from da_core.storage.predictors import opened, saving, source_model_of
 from da_core.verdict import SOURCE_MODEL, Verification
 
@@ -32,13 +34,18 @@ def read_sheet(method: Method[Any], labels: Any, target: Unlabelled[Any]) -> She
 class Trial:
     """A model and its rival on a target, with the labels so far."""
 
-    def __init__(self, method: Method[Any], model: Any, target: Data, labels: Any, against: Any) -> None:
+    def __init__(
+        self, method: Method[Any], model: Any, target: Data, labels: Any, against: Any, rivalled: bool = True
+    ) -> None:
         self.method, self.given = method, {"model": model, "target": target, "labels": labels, "against": against}
+        method.meet(model)
         self.target = method.task.unlabelled(target)
         sheet, self.model = read_sheet(method, labels, self.target), opened(method, model)
         self.sheet = sheet and method.task.sheet_for(self.model, sheet)
         self.recorded = is_path(against) and not (existing(against) / "model.json").is_file()
-        if self.recorded:
+        if not rivalled:
+            self.rival = self.model
+        elif self.recorded:
             self.rival = method.task.recorded(Path(against), self.target, self.model)
         else:
             self.rival = source_model_of(method, self.model, model) if against is None else opened(method, against)
@@ -52,6 +59,10 @@ class Trial:
         """In random order, so that a sheet which is filled only in part is still a fair sample."""
         if count < 1 or purpose not in ("verify", "learn"):
             raise InputError("--count must be at least 1, and --purpose must be verify or learn.")
+        if len(set(self.target.ids)) < len(self.target):
+            raise InputError(
+                f"{self.target.origin}: its ids repeat, so a sheet could not name a case. Give each its own."
+            )
         comparison, random = self._comparison(), np.random.default_rng(self.method.options.seed)
         if not len(comparison.unlabelled(self.sheet)):
             raise InputError(f"{self.target.origin}: every case has a label already. Run `verify`.")
@@ -72,6 +83,8 @@ class Trial:
             raise InputError("The model has learned from these labels, so they cannot verify it. `pick` new cases.")
         sheet, remarks = self.sheet.where(~learned), []
         fair = np.isin(sheet.picked_for, ["", self.mark("verify")] if any(sheet.picked_for) else [""])
+        if self.rival is self.model:
+            remarks.append("The model was not adapted, so there is no gain to measure.")
         if self.learned.any():
             remarks.append(f"The {self.learned.sum()} cases whose labels the model has learned are left out.")
         if not fair.all():
@@ -85,35 +98,50 @@ class Trial:
 
     def write(self, found: Verification, out: Path) -> None:
         """The model with the higher estimate, and the report. Of a rival's mere predictions, only the report."""
-        given, name = self.given["model"], self.method.name
-        folder = Path(given) if is_path(given) and Path(given, "report.json").is_file() else None
+        given, against, name, lost = self.given["model"], self.given["against"], self.method.name, found.gain < 0
+        # A rival folder that wins brings its own record along.
+        kept, origin = (self.rival, against) if lost else (self.model, given)
+        folder = _reported(origin) or _reported(given)
         earlier = read_report(folder) if folder else Report("unchanged", "The model was not changed.")
         told = about(name, earlier.about.get("recipe"), **self.given | {"model": None, "out": out, "tested": given})
-        report = replace(
-            earlier, about={**earlier.about, **told, **self.method.repeated}, verification=found, curves={}
-        )
-        if found.gain < 0:
-            reason = f"{found.rival[0].upper()}{found.rival[1:]} is kept, since it does better on the labels."
-            report = replace(report, verdict="unchanged", reason=reason, chosen=SOURCE_MODEL)
-        if found.gain < 0 and self.recorded:
+        told = {**earlier.about, **told, **self.method.repeated, "figures": ADAPTATION_PAGE if folder else ""}
+        report = replace(earlier, about=told, verification=found, curves={})
+        if lost:
+            report = replace(report, reason=f"The labels favour {found.rival}, which is kept.")
+            report = report if _reported(origin) else replace(report, verdict="unchanged", chosen=SOURCE_MODEL)
+        if lost and self.recorded:
             notes.warning("%s holds only the report: keep using the model that made %s.", out, found.rival)
-            out.mkdir(parents=True, exist_ok=True)
-            return report.write(out, name)
-        kept = self.rival if found.gain < 0 else self.model
-        if kept is self.model and self.given["against"] is None and self.rival is not kept:
-            kept.remember(replace(kept.history, source=self.rival))
-        with saving(name, kept, out, report) as new:
+            writing = staged(out, obsolete=[*own_files(out), "model.json", "weights.safetensors"])
+        else:
+            writing = saving(name, self._with_source(kept, origin), out, report)
+        with writing as new:
+            if not new.exists():
+                new.mkdir()
+                report.write(new, name)
             # The findings of `adapt`. Its own report, with the figures, gets another name.
             for file in (folder / own for own in own_files(folder)) if folder else ():
                 copy = new / (ADAPTATION_PAGE if file.name == "report.html" and not earlier.verification else file.name)
-                if file.is_file() and not copy.exists() and (kept is self.model or copy.name == ADAPTATION_PAGE):
+                if (
+                    file.is_file()
+                    and not copy.exists()
+                    and (folder == _reported(origin) or copy.name == ADAPTATION_PAGE)
+                ):
                     shutil.copy(file, copy)
-        return None
+
+    def _with_source(self, model: Predictor, given: Any) -> Predictor:
+        if (folder := _reported(given)) and read_report(folder).verdict == "adapted":
+            with suppress(InputError):  # format 1 has none
+                model.remember(replace(model.history, source=source_model_of(self.method, model, folder)))
+        return model
 
     def _comparison(self) -> Comparison:
         task, device = self.method.task, self.method.options.device
         kind = pkgutil.resolve_name(task.comparison)
         return kind(task, self.model, self.rival, self.target, np.flatnonzero(~self.learned), device)
+
+
+def _reported(model: Any) -> Path | None:
+    return Path(model) if is_path(model) and Path(model, "report.json").is_file() else None
 
 
 def _identity(model: Predictor) -> object:

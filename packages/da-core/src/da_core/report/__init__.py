@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from datetime import date
@@ -77,10 +78,12 @@ def about(method: str, recipe: str | None, **given: object) -> dict[str, str]:
 
     def shown(value: object) -> str:
         if isinstance(value, list) and value and isinstance(value[0], str | Path):
-            return ", ".join(map(str, value))
+            return shlex.join(map(str, value))
         return without_secrets(str(value)) if isinstance(value, str | Path) else IN_MEMORY
 
     told = {"method": method, "recipe": recipe, "date": date.today().isoformat()} | given
+    if isinstance(told.get("labels"), str | Path):
+        told["labels"] = [told["labels"]]
     return {role: shown(value) for role, value in told.items() if value is not None}
 
 

@@ -52,7 +52,10 @@ def next_steps(report: Report) -> list[Step]:
         ]
     if state == "undecided" and report.verification and report.verification.more_labels:
         tested, against = named("tested"), f"--against {named('against')}" if "against" in about else ""
-        sheets, more = about.get("labels", "SHEET").split(", "), f"cases-{report.verification.labels}{suffix}"
+        sheets, more = (
+            shlex.split(about.get("labels", IN_MEMORY).replace(IN_MEMORY, "SHEET")),
+            f"cases-{report.verification.labels}{suffix}",
+        )
         earlier = " ".join(f"--labels {shlex.quote(sheet)}" for sheet in sheets)
         count, later = f"--count {report.verification.more_labels}", f"--labels {more}" if suffix else ""
         return [

@@ -97,11 +97,14 @@ def own_files(folder: Path) -> list[str]:
     return [Path(name).name for name in details.get("files", ["report.json", "report.html", *findings])]
 
 
-def vacant_for_model(out: AnyPath, overwrite: bool) -> Path:
-    """`out`, if a model may be written there. Even `overwrite` replaces only a model."""
-    out = vacant(out, overwrite)
-    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / "model.json").exists()):
+def vacant_for_model(out: AnyPath, overwrite: bool, *inputs: AnyPath) -> Path:
+    """`out`, if a model may be written there. Even `overwrite` replaces only a model or its report."""
+    out = vacant(out, overwrite, *inputs)
+    ours = (out / "model.json").exists() or all((out / name).exists() for name in ("report.json", "report.html"))
+    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not ours):
         raise InputError(f"{out} exists and is not a model folder. Choose another --out.")
+    if out.name == SOURCE_FOLDER and SOURCE_FOLDER in own_files(out.parent):
+        raise InputError(f"{out} is part of the model {out.parent}. Choose another --out.")
     return out
 
 
