@@ -65,10 +65,11 @@ def test_layouts(tmp_path, scan, mask, others):
         (["a.nii"], "no scan has a mask"),
         (["labels/a.nii"], "all masks"),
         (["images/a.nii", "labels/a.nii", "labels/a.nii.gz"], "same scan"),
-        (["imagesTr/a_0000.nii", "imagesTr/a_0001.nii", "labelsTr/a.nii"], "channel"),
+        (["imagesTr/a_0000.nii", "imagesTr/a_0002.nii", "labelsTr/a.nii"], "3 channels"),
+        (["images/a_0000.nii", "images/a_0001.nii", "labels/a_0000.nii"], "a_0001.nii: has no mask"),
         (["p1/t2.nii", "p1/t2_seg.nii", "p2/t2.nii"], "t2.nii: has no mask"),
         ([f"{m}_train/{m}_train_1_{kind}.nii" for m in ("ct", "mr") for kind in ("image", "label")], "both"),
-        (["series/1.dcm"], "dcm2niix"),
+        (["series/1.dcm"], "no DICOM series"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, names, message):

@@ -84,9 +84,9 @@ def test_an_organ_that_the_window_cuts_is_followed_beyond_it_however_implausible
 
     def bright(stack, rows):
         score = next(scores)
-        return Prediction(one_hot(stack.image[rows] > 0, 2), score, torch.full((2,), float(score)), None)
+        return Prediction(one_hot(stack.image[rows, 0] > 0, 2), score, torch.full((2,), float(score)), None)
 
-    centres = [found.centre[1] for found in search(window, voxels, bright, [1], "scan")]
+    centres = [found.centre[1] for found in search(window, [voxels], bright, [1], "scan")]
     assert all(np.abs(np.subtract(centres, column)).min() <= 80 for column in range(20, 380))
 
 
@@ -97,10 +97,10 @@ def test_a_separate_implausible_piece_is_kept_only_if_it_has_no_shape_to_judge(s
     voxels[0, 50:110, 50:110] = voxels[0, 75:85, 400:410] = 1
 
     def by_size(stack, rows):
-        score = float((marked := stack.image[rows] > 0).sum()) / 10
+        score = float((marked := stack.image[rows, 0] > 0).sum()) / 10
         return Prediction(one_hot(marked, 2), score, torch.full((2,), score), None)
 
-    assert len(list(search(window, voxels, by_size, shaped, "scan"))) == kept
+    assert len(list(search(window, [voxels], by_size, shaped, "scan"))) == kept
     assert ("left out" in caplog.text) == (kept == 1)
 
 

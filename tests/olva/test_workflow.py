@@ -16,7 +16,7 @@ from da_core.training import Trainer
 from olva import InputError, Options, method
 from olva.commands import workflow
 from olva.default import self_training
-from olva.default.checks import cautions, checks
+from olva.default.checks import Diagnosis, cautions, checks, structure_checks
 from olva.preprocessing.slices import Stack, stored
 from olva.source import solid_classes, usual_classes
 from safetensors.numpy import load_file
@@ -61,6 +61,16 @@ def test_each_sign_of_harm_is_enough(name, value):
     before = {"source_dice": 90, "target_plausibility": 80, "size_gap": 0.2}
     assert [check.name for check in checks(before, before | {name: value}) if not check.passed] == [name]
     assert all(check.passed for check in checks(before | {name: value}, before))
+
+
+@pytest.mark.parametrize(
+    ("relative", "after", "passes"), [(1, 80, False), (1, 130, True), (1, 200, False), (2, 60, True), (0.4, 250, True)]
+)
+def test_one_structure_may_change_size_only_towards_the_sources(relative, after, passes):
+    def diagnosis(kidney):
+        return Diagnosis({}, [], [], [], {"liver": (np.full(3, 900), 1), "kidney": (np.full(3, kidney), relative)})
+
+    assert [check.passed for check in structure_checks(diagnosis(100), diagnosis(after))] == [True, passes]
 
 
 def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path, capsys):
@@ -224,8 +234,9 @@ def test_source_only_recipes_leave_the_model_unchanged(world, tmp_path, recipe):
 
 
 def test_a_run_gives_the_same_weights_when_resumed_or_started_from_its_source_model(world, tmp_path, monkeypatch):
-    options = Options(settings=TINY | {"adaptation": BRIEF | {"rounds": 1, "alpha": 0.01}})
-    monkeypatch.setattr(method, "checks", lambda *_: [])
+    options = Options(settings=TINY | {"adaptation": BRIEF | {"rounds": 1, "alpha": 0.01, "pairing": "transport"}})
+    for name in ("checks", "structure_checks"):
+        monkeypatch.setattr(method, name, lambda *_: [])
     olva.train(world / "source", tmp_path / "source", options=options)
     olva.adapt(world / "source", world / "target", tmp_path / "whole", model=tmp_path / "source", options=options)
 

@@ -44,15 +44,18 @@ class Schedule(Settings):
 
 
 class SelfTraining(Schedule):
-    """The default: learn from the model's own target masks, blended with source slices of a like shape.
+    """The default: learn from the model's own target masks, blended with source slices in the target's look.
 
-    `pairing` chooses those slices, `blend` is the share of them blended, and `alpha` weighs latent transport.
+    `translate` and `blend` are shares of the source slices, which `pairing` chooses. Pseudo-labels ignore voxels whose
+    odds are within a factor `doubt` of their threshold. `alpha` weighs latent transport.
     """
 
     kind: Literal["self-training"] = "self-training"
     rounds: PositiveInt = 2
-    pairing: Literal["transport", "random"] = "transport"
+    pairing: Literal["transport", "random"] = "random"
     blend: Share = 0.7
+    translate: Share = 0.6
+    doubt: float = Field(default=1.8, ge=1)
     alpha: NonNegativeFloat = 0
 
 
@@ -75,7 +78,7 @@ class Recipe(Settings):
     """`beta` weighs the KL term. `target_scans` draws that many at random; `structures` is by default every value.
 
     `prune` removes small islands of those structures that have none in the source, and `views` averages each
-    prediction over turned and zoomed copies.
+    prediction over turned and zoomed copies. `learning` is the stage that `adapt --labels` adds.
     """
 
     slicing: Slicing = Slicing()
@@ -87,6 +90,7 @@ class Recipe(Settings):
     views: bool = True
     source: Schedule
     adaptation: Annotated[SelfTraining | Alignment | Retraining, Field(discriminator="kind")] | None = None
+    learning: SelfTraining = SelfTraining(steps=400, batch=4, learning_rate=0.002, translate=0.3)
     target_scans: PositiveInt | None = None
 
     @model_validator(mode="after")
@@ -115,6 +119,7 @@ def _published(
         views=False,
         source=_PUBLISHED,
         adaptation=adaptation,
+        learning=SelfTraining(**_RETRAINING, translate=0, doubt=1),
         target_scans=scans,
     )
 
@@ -122,7 +127,7 @@ def _published(
 RECIPES = {
     "default": Recipe(
         source=Schedule(steps=1500, batch=8, learning_rate=0.003),
-        adaptation=SelfTraining(steps=800, batch=4, learning_rate=0.002),
+        adaptation=SelfTraining(steps=800, batch=4, learning_rate=0.002, rounds=4),
     ),
     "paper": _published("vae", Alignment(**_PUBLISHED.model_dump())),
     "olva-1": _published("vae", Retraining(**_RETRAINING), scans=1),

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from da_core import InputError
 from da_core.console import progress
 
 from olva.default.postprocessing import islands
+from olva.io.bundles import channel_count
 from olva.io.layouts import MaskedScans
 from olva.io.nifti import Volume, labels_for
 from olva.io.structures import covered, find_regions, find_structures, nnunet_labels, to_classes, values_in
 from olva.model import Model
 from olva.preprocessing.geometry import Axes, Window, bounds, choose_frame, choose_grid
-from olva.preprocessing.intensities import normalised, tissue_range
+from olva.preprocessing.intensities import channels_of, image_of
 from olva.preprocessing.slices import Slices, Stack, stored
-from olva.recipes import Recipe
+from olva.recipes import Recipe, Structures
 
 
 class Source:
@@ -38,8 +41,10 @@ class Source:
             if box.any():
                 windows[row] = windows[row].moved_to(box.mean(1))
                 offsets.append(box.mean(1) - windows[row].centre)
-        self.grid = grid.model_copy(update={"anchor_mm": tuple(np.median(offsets, 0).tolist())})
-        self.slices = resources.enter_context(stored(self._stacks(scans, windows)))
+        anchor = tuple(np.median(offsets, 0).tolist())
+        self.grid = grid.model_copy(update={"anchor_mm": anchor, "channels": channel_count(scans[0].path)})
+        rows = zip(scans, windows, progress(data.labels, "reading source"), strict=True)
+        self.slices = resources.enter_context(stored(labelled_stack(*row, self.structures) for row in rows))
 
     def untrained(self, device: torch.device) -> Model:
         classes = range(1, len(self.structures) + 1)
@@ -48,11 +53,23 @@ class Source:
         model = Model.untrained(self.recipe, self.grid, self.structures, solid, usual, device)
         return replace(model, regions=find_regions(self.labels))
 
-    def _stacks(self, scans: list[Volume], windows: list[Window]) -> Iterator[Stack]:
-        for scan, window, mask in zip(scans, windows, progress(self.data.labels, "reading source"), strict=True):
-            classes = window.axes.turn(to_classes(labels_for(scan, mask), self.structures))
-            image = normalised(window.axes.turn(tissue_range(scan.intensities())), window)
-            yield Stack(image, window.gap, window.sample_classes(classes))
+
+def labelled_stack(scan: Volume, window: Window, mask: Path, structures: Structures) -> Stack:
+    classes = window.axes.turn(to_classes(labels_for(scan, mask), structures))
+    return Stack(image_of(channels_of(scan, window.axes), window), window.gap, window.sample_classes(classes))
+
+
+def drawn_stacks(model: Model, truth: MaskedScans) -> Iterator[Stack]:
+    """Target scans with masks, each cut around its mask as a source scan is."""
+    for file, path in zip(truth.inputs.items, truth.labels, strict=True):
+        window = Window.centred(scan := model.opened(file), model.grid)
+        mask = window.axes.turn(labels_for(scan, path))
+        known = {value for values in model.structures.values() for value in values}
+        if not model.recipe.structures and (unknown := values_in(mask, path, {}) - known):
+            raise InputError(f"{path}: holds {min(unknown)}, but the source has only {sorted(known)}. Renumber it.")
+        if (box := bounds(covered(mask, list(known)))).any():
+            window = window.moved_to(box[1:].mean(1) * window.axes.spacing[1:] - model.grid.anchor_mm)
+        yield labelled_stack(scan, window, path, model.structures)
 
 
 def solid_classes(source: Slices, classes: range) -> list[int]:

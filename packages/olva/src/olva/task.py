@@ -1,32 +1,42 @@
 """Segmentation as a da-core task: scans in, masks out, scored in 3-D."""
 
+import shutil
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
-from da_core import AnyPath, InputError, Scores
+from da_core import AnyPath, InputError, Predictor, Scores
 from da_core.data import Data
 from da_core.data.arrays import is_path
 from da_core.data.folders import find_files
 from da_core.data.tables import write_table
 from da_core.evaluation.task import Task
+from da_core.labelling.sheets import Sheet
 from da_core.storage.outputs import staged, vacant
 
 from olva.io.arrays import labelled_arrays, unlabelled_arrays
+from olva.io.bundles import Series, files_of
 from olva.io.layouts import RANKING, MaskedScans, Scans, read_labelled, read_unlabelled
-from olva.io.nifti import SUFFIXES, labels_for
+from olva.io.nifti import SUFFIXES, Volume, labels_for
 from olva.io.structures import covered, find_regions, nnunet_labels, values_in
 from olva.metrics import Match, match, summary
-from olva.model import Masks
+from olva.model import Masks, Model
+from olva.rival import Recorded
 
 
+@dataclass(frozen=True)
 class Segmentation(Task):
+    """`channels` is how many files make a scan, once a source or a model has told."""
+
+    channels: int | None = None
+    measure, cases = "Dice", 5
+
     def unlabelled(self, given: Data) -> Scans:
-        return read_unlabelled(given) if is_path(given) else unlabelled_arrays(given)
+        return read_unlabelled(given, self.channels or 1) if is_path(given) else unlabelled_arrays(given)
 
     def labelled(self, given: Data, splits: Sequence[str]) -> MaskedScans:
-        return read_labelled(given, splits) if is_path(given) else labelled_arrays(given)
+        return read_labelled(given, splits, self.channels) if is_path(given) else labelled_arrays(given)
 
     def vacant(self, out: AnyPath, overwrite: bool, data: Scans) -> Path:
         """Even `overwrite` replaces only earlier predictions, never a folder of scans or of drawn masks."""
@@ -47,6 +57,27 @@ class Segmentation(Task):
                 mask.image.to_filename(folder / name)
                 ranking.append((name, round(mask.plausibility, 1)))
             write_table(folder / RANKING, ["id", "plausibility"], sorted(ranking, key=lambda row: row[1]))
+
+    def write_sheet(self, cases: Scans, picked_for: str, out: Path) -> None:
+        with staged(out) as folder:
+            (folder / "labels").mkdir(parents=True)
+            for name, scan in zip(cases.ids, cases.items, strict=True):
+                place = folder / "images" / name
+                place = place.with_suffix("").with_suffix("") if isinstance(scan, Series) else place.parent
+                place.mkdir(parents=True, exist_ok=True)
+                for file in files_of(scan):
+                    shutil.copyfile(file, place / file.name)
+
+    def read_sheet(self, given: Sequence[Data], target: Scans) -> Sheet:
+        """Each mask is read once now, so that a faulty one is refused before any training."""
+        sheet = super().read_sheet(given, target)
+        for scan, mask in zip(sheet.truth.inputs.items, sheet.truth.labels, strict=True):
+            labels_for(Volume.open(scan), mask)
+        return sheet
+
+    def recorded(self, path: Path, target: Scans, model: Predictor) -> Recorded:
+        assert isinstance(model, Model)
+        return Recorded.read(path, target, model)
 
     def score(self, answers: Masks, truth: MaskedScans, table: Path | None = None) -> Scores:
         """Unless the user chose the structures, a value that the model never learnt counts as a missed one."""

@@ -41,7 +41,7 @@ def _overlays(diagnoses: Mapping[str, Diagnosis], names: Sequence[str], target: 
         middle = int(np.searchsorted(areas.cumsum(), areas.sum() / 2))
         for row, (when, found) in enumerate(diagnoses.items()):
             panel, classes = axes[row * len(scans) + column], found.classes[scan][middle].numpy()
-            panel.imshow(target.stack(scan).image[middle].numpy(), cmap="gray")
+            panel.imshow(target.stack(scan).image[middle, 0].numpy(), cmap="gray")
             for index in np.unique(classes[classes > 0]):
                 panel.contour(classes == index, [0.5], colors=[colours[index - 1]], linewidths=1)
             panel.set_title(f"{literal(ids[scan])}\n{when}: plausibility {found.plausibility[scan]:.0f}", fontsize=8)

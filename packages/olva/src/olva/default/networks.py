@@ -18,13 +18,13 @@ class Hybrid(Segmenter):
     WIDTHS = (16, 32, 48, 64, 64)
     SHAPE_WEIGHT = 0.3
 
-    def __init__(self, structures: int, size: int, latent: int) -> None:
+    def __init__(self, structures: int, size: int, latent: int, channels: int = 1) -> None:
         super().__init__()
         widths, side, classes = self.WIDTHS, size // 32, structures + 1
         doubling = nn.Upsample(scale_factor=2)
         self.down = nn.ModuleList(
-            nn.Sequential(_block(before, after, 4 if before == 3 else 3, stride=2), _block(after, after))
-            for before, after in pairwise((3, *widths))
+            nn.Sequential(_block(before, after, 3 if level else 4, stride=2), _block(after, after))
+            for level, (before, after) in enumerate(pairwise((3 * channels, *widths)))
         )
         self.latent = Latent(64 * side**2, latent, dropout=0)
         self.sketch = nn.Sequential(
@@ -57,9 +57,12 @@ class Hybrid(Segmenter):
 
 
 def cross_entropy_and_dice(logits: Tensor, wanted: Tensor) -> Tensor:
-    """For a softmax with the background first. Squares in the Dice term make soft masks its exact minimum."""
+    """For a softmax with the background first. Squares in the Dice term make soft masks its exact minimum.
+
+    A pixel's masks sum to its weight, which is zero where its class is unknown.
+    """
     log_p = logits.contiguous().log_softmax(1)
-    p, y = log_p[:, 1:].exp(), wanted[:, 1:]
+    p, y = log_p[:, 1:].exp() * wanted.sum(1, keepdim=True), wanted[:, 1:]
     dice = (2 * (p * y).sum((0, 2, 3)) + 1) / ((p.square() + y.square()).sum((0, 2, 3)) + 1)
     return -(log_p * wanted).sum(1).mean() + 1 - dice.mean()
 

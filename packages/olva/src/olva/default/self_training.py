@@ -1,4 +1,4 @@
-"""Self-training: the model learns from its pseudo-labels of the target, each beside a source slice of a like shape."""
+"""Self-training: the model learns from its pseudo-labels of the target, and from the source in the target's look."""
 
 import math
 
@@ -8,51 +8,38 @@ import torch.nn.functional as F
 from da_core.training import Trainer
 from torch import Tensor
 
+from olva.default.pseudo_labels import PseudoLabels
+from olva.default.translation import palette, translated
 from olva.model import Model
 from olva.paper.losses import exact_plan, kl_divergence, squared_distances, transport_loss
-from olva.preprocessing.augmentation import blended, one_hot
-from olva.preprocessing.slices import Slices, balanced
+from olva.preprocessing.augmentation import augmented, blended, one_hot
+from olva.preprocessing.slices import Slices
 from olva.recipes import SelfTraining
-from olva.training import Terms, batch, minimise
+from olva.training import Terms, minimise
 
-# A round's share of the data is bounded, so that its time and memory are too.
-SCANS, SLICES, SLICES_A_SCAN, SOURCE_SLICES = 64, 1024, 64, 512
-
-
-class PseudoLabels:
-    """One round's target slices, the model's masks for them, source slices, and the transport plan between the two."""
-
-    def renew(self, model: Model, source: Slices, target: Slices) -> None:
-        rows, masks, share = [], [], min(SLICES // min(len(target), SCANS), SLICES_A_SCAN)
-        for scan in torch.randperm(len(target))[:SCANS].tolist():
-            classes = model.predict_slices(target.stack(scan), views=True).classes
-            drawn = torch.multinomial(balanced(classes.flatten(1).amax(1) > 0), share, replacement=True)
-            rows.append(target.rows_of(scan)[drawn])
-            masks.append(classes[drawn])
-        self.rows, self.classes, self.source_rows = torch.cat(rows), torch.cat(masks), source.draw(SOURCE_SLICES)
-        away = [_outlines(one_hot(part, model.classes)) for part in self.classes.split(8)]
-        home = [_outlines(one_hot(source.take(part)[1], model.classes)) for part in self.source_rows.split(8)]
-        self.plan = unbalanced_plan(torch.cat(away), torch.cat(home))
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return vars(self)
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        vars(self).update(state)
+PARTNERS = 64
 
 
-def self_train(model: Model, source: Slices, target: Slices, settings: SelfTraining, trainer: Trainer) -> None:
-    network, labels, m = model.network, PseudoLabels(), settings.batch
+def self_train(model: Model, source: Slices, labels: PseudoLabels, settings: SelfTraining, trainer: Trainer) -> None:
+    network, m = model.network, settings.batch
+    palettes = [palette(source.stack(scan).image, source.classes(scan), model.classes) for scan in range(len(source))]
 
     def loss(index: int) -> tuple[Tensor, Terms]:
         if index % math.ceil(settings.steps / settings.rounds) == 0:
-            labels.renew(model, source, target)
+            labels.renew(model, settings.doubt)
         picked, rows, blend = torch.randint(len(labels.rows), (m,)), source.draw(m), torch.rand(m) < settings.blend
         if settings.pairing == "transport":  # the rest stay random, or shapes that the model misses would be forgotten
-            rows = torch.where(blend, labels.source_rows[torch.multinomial(labels.plan[picked], 1)[:, 0]], rows)
-        away = batch(model, target.take(labels.rows[picked])[0], labels.classes[picked])
-        home = blended(batch(model, *source.take(rows)), away, blend)
-        x, masks = (torch.cat(pair) for pair in zip(home, away, strict=True))
+            rows = torch.where(blend, _partners(source, labels.classes[picked], model.classes), rows)
+        (home, around), translate = source.around(rows), torch.rand(m) < settings.translate
+        for at in translate.nonzero()[:, 0].tolist():
+            wanted = labels.palettes[torch.randint(len(labels.palettes), ())]
+            home[at] = translated(home[at], around[at], palettes[source.scan_of(int(rows[at]))], wanted)
+        x = torch.cat([home, labels.target.take(labels.rows[picked])[0]]).to(model.device)
+        classes = torch.cat([around[:, 1], labels.classes[picked]]).to(model.device)
+        # What has the target's look keeps it. Repainting by a pseudo-label would also draw its errors into the slice.
+        restyled = torch.cat([~translate, torch.zeros(m, dtype=torch.bool)])
+        x, masks = augmented(x, classes, model.classes, model.recipe.augmentation, restyled.to(model.device))
+        x[:m], masks[:m] = blended((x[:m], masks[:m]), (x[m:], masks[m:]), blend)
         output = network.train()(x)
         fit, code = network.loss(output, masks), output.code
         total = fit + model.recipe.beta * kl_divergence(code.mean, code.log_variance)
@@ -61,7 +48,16 @@ def self_train(model: Model, source: Slices, target: Slices, settings: SelfTrain
             total = total + settings.alpha * transport_loss(plan, *code.mean.chunk(2))
         return total, {"segmentation": fit}
 
-    minimise(trainer, "self-training", loss, network.parameters(), settings, network, labels)
+    stage = "learning" if labels.drawn else "self-training"
+    minimise(trainer, stage, loss, network.parameters(), settings, network, labels)
+
+
+def _partners(source: Slices, classes: Tensor, count: int) -> Tensor:
+    """For each target slice, a source slice of a like shape."""
+    rows = source.draw(PARTNERS)
+    home = [_outlines(one_hot(source.take(part)[1], count)) for part in rows.split(8)]
+    plan = unbalanced_plan(_outlines(one_hot(classes, count)), torch.cat(home))
+    return rows[torch.multinomial(plan, 1)[:, 0]]
 
 
 def unbalanced_plan(source: Tensor, target: Tensor) -> Tensor:

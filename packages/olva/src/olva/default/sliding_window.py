@@ -34,7 +34,11 @@ class Prediction:
 
 
 def search(
-    window: Window, voxels: Array, predict: Callable[[Stack, Tensor], Prediction], shaped: Sequence[int], name: object
+    window: Window,
+    channels: Sequence[Array],
+    predict: Callable[[Stack, Tensor], Prediction],
+    shaped: Sequence[int],
+    name: object,
 ) -> Iterator[Window]:
     """Try overlapping windows on a few slices, and centre each on what it finds. The most plausible comes first.
 
@@ -44,9 +48,10 @@ def search(
     grid = window.grid
     size = math.ceil(window.axes.extent[1:].max() / grid.pixel_mm)
     whole = replace(window, grid=grid.model_copy(update={"size": size, "window_mm": size * grid.pixel_mm}))
-    count, last = 16 * math.ceil(window.axes.extent[0] / grid.window_mm), whole.shape[0] - 1
+    count, last = 16 * math.ceil(window.length / grid.window_mm), whole.shape[0] - 1
     rows = np.unique(np.linspace(0, last, 2 * count + 1)[1::2].round()).astype(int)
-    preview = whole.sample(voxels, np.concatenate([rows - whole.gap, rows, rows + whole.gap]).clip(0, last))
+    near = np.concatenate([rows - whole.gap, rows, rows + whole.gap]).clip(0, last)
+    previews = [whole.sample(voxels, near) for voxels in channels]
     seen, cut = np.zeros((2, len(rows), size, size), bool)
 
     def place(tile: Window) -> tuple[slice, ...]:
@@ -55,7 +60,8 @@ def search(
 
     @cache
     def look(*where: slice) -> tuple[Array, float, Tensor]:
-        image = (preview[where] - preview[where].mean()) / preview[where].std().clamp(min=1e-30)
+        tiles = (preview[where] for preview in previews)
+        image = torch.stack([(tile - tile.mean()) / tile.std().clamp(min=1e-30) for tile in tiles], 1)
         found = predict(Stack(image, len(rows)), torch.arange(len(rows)) + len(rows))
         return found.classes.numpy(), found.plausibility, found.by_class
 

@@ -1,7 +1,8 @@
-"""Reading scans and masks from NIfTI files, and writing masks in a scan's own geometry."""
+"""Reading scans and masks as NIfTI images, and writing masks in a scan's own geometry."""
 
 import math
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from da_core import InputError
 from da_core.data import Array
 from da_core.errors import reading
 from nibabel.nifti1 import Nifti1Image
+
+from olva.io.bundles import Channels, Series
+from olva.io.dicom import open_series
 
 SUFFIXES = (".nii", ".nii.gz")
 MOST_VOXELS = 2**30
@@ -30,7 +34,7 @@ class Volume:
     @classmethod
     def open(cls, path: Path) -> "Volume":
         with reading(path, "NIfTI"):
-            image = nibabel.load(path, mmap=False)
+            image = open_series(path) if isinstance(path, Series) else nibabel.load(path, mmap=False)
             if not isinstance(image, Nifti1Image) or image.get_data_dtype().kind not in "uif":
                 raise InputError(f"{path}: does not hold one real number a voxel. Save it as a greyscale volume.")
             affine = _affine(image)
@@ -63,12 +67,19 @@ class Volume:
             )
         return voxels
 
-    def labels(self) -> Array:
-        """As whole numbers, whatever type the file stores them in."""
+    def channels(self) -> Iterator[Array]:
+        """The intensities of each channel, in the first one's axis order."""
+        yield self.intensities()
+        for path in self.path.files[1:] if isinstance(self.path, Channels) else ():
+            turn = _turn_onto(self, other := Volume.open(path))
+            yield nibabel.orientations.apply_orientation(other.intensities(), turn)
+
+    def labels(self, predicted: bool = False) -> Array:
+        """As whole numbers, whatever type the file stores them in. Only if `predicted` may it be a model's mask."""
         with reading(self.path, "NIfTI"):
             voxels = np.asarray(self.image.dataobj).reshape(self.shape)
         description = self.image.header["descrip"].item()
-        if description.startswith(_PREDICTED) and description == _signature(voxels):
+        if not predicted and description.startswith(_PREDICTED) and description == _signature(voxels):
             raise InputError(
                 f"{self.path}: is a model's prediction, unchanged, not a true mask. "
                 "If you have checked that it is right, clear `descrip` in its header."
@@ -122,14 +133,21 @@ _GEOMETRY = (
 )
 
 
-def labels_for(scan: Volume, path: Path) -> Array:
-    """The mask at `path` in the scan's axis order. It may be stored in another, but must cover the same voxels."""
-    mask = Volume.open(path)
+def labels_for(scan: Volume, path: Path, predicted: bool = False) -> Array:
+    """The mask at `path` in the scan's axis order."""
+    turn = _turn_onto(scan, mask := Volume.open(path))
+    return nibabel.orientations.apply_orientation(mask.labels(predicted), turn)
+
+
+def _turn_onto(scan: Volume, mask: Volume) -> Array:
+    """A mask or further channel may be stored in another axis order than its scan, but must cover the same voxels."""
     turn = nibabel.orientations.io_orientation(np.linalg.inv(scan.affine) @ mask.affine)
     affine = mask.affine @ nibabel.orientations.inv_ornt_aff(turn, mask.shape)
     shape = tuple(mask.shape[axis] for axis in np.argsort(turn[:, 0]))
     drift = np.abs(np.linalg.inv(scan.affine) @ affine - np.eye(4)) @ (*scan.shape, 1)
     if shape != scan.shape or drift.max() > 0.5:
         fault = f"is {mask.shape}, not {scan.shape}" if shape != scan.shape else "lies elsewhere in space"
-        raise InputError(f"{path}: does not match its scan {scan.path.name}: it {fault}. Resample it onto the scan.")
-    return nibabel.orientations.apply_orientation(mask.labels(), turn)
+        raise InputError(
+            f"{mask.path}: does not match its scan {scan.path.name}: it {fault}. Resample it onto the scan."
+        )
+    return turn

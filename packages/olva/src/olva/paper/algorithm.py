@@ -43,7 +43,7 @@ def align(model: Model, source: Slices, target: Slices, settings: Alignment, tra
 def retrain(model: Model, source: Slices, target: Slices, settings: Retraining, trainer: Trainer) -> None:
     """OLVA-1: α L_OT + β L_KL on the latent layer alone. OLVA-R-1 also rebuilds the input from z."""
     network = cast(Vae, model.network).train()
-    painter = Decoder(model.recipe.network.latent, model.grid.size, 3).to(model.device)
+    painter = Decoder(model.recipe.network.latent, model.grid.size, 3 * model.grid.channels).to(model.device)
 
     def loss(_: int) -> tuple[Tensor, Terms]:
         x = _both_domains(model, source, target, settings.batch)[0]

@@ -1,4 +1,4 @@
-"""The paper's segmenters. Each takes three neighbouring slices, n × 3 × size × size, and answers for the middle one."""
+"""The paper's segmenters. Each takes three neighbouring slices of each channel, and answers for the middle one."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -70,9 +70,9 @@ class Decoder(nn.Sequential):
 class Vae(Segmenter):
     """The paper's variational segmenter. It has no skip connections, so all that it draws passes through the code."""
 
-    def __init__(self, structures: int, size: int, latent: int) -> None:
+    def __init__(self, structures: int, size: int, latent: int, channels: int = 1) -> None:
         super().__init__()
-        self.encoder = nn.Sequential(*(_halving(*widths) for widths in pairwise((3, *_PAPER_WIDTHS))))
+        self.encoder = nn.Sequential(*(_halving(*widths) for widths in pairwise((3 * channels, *_PAPER_WIDTHS))))
         self.latent = Latent(64 * (size // 32) ** 2, latent, dropout=0.3)
         self.decoder = Decoder(latent, size, structures)
 
@@ -90,9 +90,9 @@ class Vae(Segmenter):
 class UNet(Segmenter):
     """The paper's layers with skip connections in place of the code. Its code is a fixed standard normal."""
 
-    def __init__(self, structures: int, size: int, latent: int) -> None:
+    def __init__(self, structures: int, size: int, latent: int, channels: int = 1) -> None:
         super().__init__()
-        self.down = nn.ModuleList(_halving(*widths) for widths in pairwise((3, *_PAPER_WIDTHS)))
+        self.down = nn.ModuleList(_halving(*widths) for widths in pairwise((3 * channels, *_PAPER_WIDTHS)))
         widths = ((64, 64), (128, 64), (128, 32), (64, 32), (64, structures))
         self.up = nn.ModuleList(nn.ConvTranspose2d(*pair, 3, 2, 1, output_padding=1) for pair in widths)
         # Starting from maps of one half, the first steps overshoot to empty masks, where sigmoids give no gradient.
@@ -108,9 +108,10 @@ class UNet(Segmenter):
 
 def standardised(x: Tensor) -> Tensor:
     """Each triple at zero mean and about unit variance; the floor keeps slices of empty air from becoming noise."""
-    centred = x - x.mean((1, 2, 3), keepdim=True)
-    scale = (centred.square().mean((1, 2, 3), keepdim=True) + 0.01).rsqrt()
-    return (centred * scale).contiguous(memory_format=torch.channels_last)
+    triples = x.unflatten(1, (-1, 3))
+    centred = triples - triples.mean((2, 3, 4), keepdim=True)
+    scale = (centred.square().mean((2, 3, 4), keepdim=True) + 0.01).rsqrt()
+    return (centred * scale).flatten(1, 2).contiguous(memory_format=torch.channels_last)
 
 
 def levels(layers: nn.ModuleList, x: Tensor) -> list[Tensor]:

@@ -10,15 +10,22 @@ from olva.paper.networks import standardised
 from olva.recipes import Augmentation
 
 
-def augmented(x: Tensor, classes: Tensor, count: int, settings: Augmentation) -> tuple[Tensor, Tensor]:
-    """Slices and their class indices, of which there are `count`, as changed slices and masks."""
+def augmented(
+    x: Tensor, classes: Tensor, count: int, settings: Augmentation, restyled: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Slices and their class indices, of which there are `count`, as changed slices and masks.
+
+    Only those marked in `restyled`, or else all, may get new intensities and contrasts.
+    """
     grid = _random_grid(x)
     x, masks = warped(x, grid), warped(one_hot(classes, count), grid)
+    shape, x = x.shape, x.reshape(-1, 3, *x.shape[2:])  # each channel is changed in its own way
+    allowed = 1 if restyled is None else restyled.repeat_interleave(shape[1] // 3).view(-1, 1, 1, 1)
     if settings.repaint:
-        x = _repainted(x, masks, settings.repaint)
+        x = _repainted(x, masks.repeat_interleave(shape[1] // 3, 0), settings.repaint * allowed)
     if settings.contrast:
-        x = _with_new_contrast(standardised(x).contiguous(), settings.contrast)
-    return _with_artefacts(x) if settings.artefacts else x, masks
+        x = _with_new_contrast(standardised(x).contiguous(), settings.contrast * allowed)
+    return (_with_artefacts(x) if settings.artefacts else x).reshape(shape), masks
 
 
 def blended(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], which: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,7 +56,7 @@ def _random_grid(x: Tensor) -> Tensor:
     return grid + 0.03 * _field(x, 2, 5).permute(0, 2, 3, 1)
 
 
-def _repainted(x: Tensor, masks: Tensor, share: float) -> Tensor:
+def _repainted(x: Tensor, masks: Tensor, share: Tensor | float) -> Tensor:
     """Each structure gets a brightness and a contrast of its own, and patches that differ again, as lesions do."""
     level = (masks * x[:, 1:2]).sum((2, 3), keepdim=True) / (masks.sum((2, 3), keepdim=True) + 1)
     gain = torch.empty_like(level).uniform_(-0.7, 0.4).exp()
@@ -59,7 +66,7 @@ def _repainted(x: Tensor, masks: Tensor, share: float) -> Tensor:
     return torch.addcmul(offsets + patches * (3 * _field(x, 1, 6) - 2).clamp(0, 1), x, gains + 1)
 
 
-def _with_new_contrast(x: Tensor, share: float) -> Tensor:
+def _with_new_contrast(x: Tensor, share: Tensor | float) -> Tensor:
     """Intensities pass through a random wave, so that any tissue may be the brighter, or else bend a little."""
     wave = torch.sin(x * _uniform(x, 0.5, 3) + _uniform(x, 0, math.tau))
     return (x + _uniform(x, -0.5, 0.5) * _chosen(x, 0.5) * wave).lerp(_uniform(x, 0.8, 2.2) * wave, _chosen(x, share))
@@ -85,5 +92,5 @@ def _uniform(x: Tensor, low: float, high: float) -> Tensor:
     return x.new_empty(len(x), 1, 1, 1).uniform_(low, high)
 
 
-def _chosen(x: Tensor, share: float) -> Tensor:
+def _chosen(x: Tensor, share: Tensor | float) -> Tensor:
     return (_uniform(x, 0, 1) < share).float()

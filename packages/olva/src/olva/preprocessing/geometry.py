@@ -36,7 +36,8 @@ _TIE_BREAK = 1e-4 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])
 class Grid(Settings):
     """What a model looks at: the directions of its axes, a window of `size` pixels, and neighbours `gap_mm` away.
 
-    `anchor_mm` is where the anatomy usually lies, measured from the window's centre.
+    `anchor_mm` is where the anatomy usually lies, measured from the window's centre, and `reach_mm` the length of
+    the longest source scan.
     """
 
     frame: tuple[Direction, Direction, Direction]
@@ -44,6 +45,8 @@ class Grid(Settings):
     window_mm: PositiveFloat
     gap_mm: PositiveFloat
     anchor_mm: tuple[float, float] = (0, 0)
+    reach_mm: PositiveFloat | None = None
+    channels: PositiveInt = 1
 
     @property
     def pixel_mm(self) -> float:
@@ -98,7 +101,8 @@ def choose_grid(axes: Sequence[Axes], widest_mask_mm: float, frame: Array, slici
         )
     window = slicing.window_mm or max(float(np.median([a.extent[1:].max() for a in axes])), widest_mask_mm)
     gap = max(float(np.median([a.spacing[0] for a in axes])), window / slicing.size)
-    return Grid(frame=frame.tolist(), size=slicing.size, window_mm=window, gap_mm=gap)
+    reach = max(float(a.extent[0]) for a in axes)
+    return Grid(frame=frame.tolist(), size=slicing.size, window_mm=window, gap_mm=gap, reach_mm=reach)
 
 
 def bounds(mask: Array) -> Array:
@@ -112,12 +116,14 @@ def bounds(mask: Array) -> Array:
 class Window:
     """Where a grid lies on a scan. `centre` is in millimetres from the scan's first row and column.
 
+    `span`, in millimetres from the first slice, is all of the scan unless given.
     Slices are kept as they are, unless thinner than a pixel. Voxels are in turned axes.
     """
 
     axes: Axes
     grid: Grid
     centre: Array
+    span: tuple[float, float] | None = None
 
     @classmethod
     def centred(cls, scan: Volume, grid: Grid) -> "Window":
@@ -140,17 +146,26 @@ class Window:
         return replace(self, centre=np.clip(centre, middle - self.play, middle + self.play))
 
     @property
+    def ends(self) -> Array:
+        """The scan's first slice in the span, and one past the last."""
+        return np.array([0, self.axes.shape[0]]) if self.span is None else np.round(self.span / self.axes.spacing[0])
+
+    @property
+    def length(self) -> float:
+        return float(np.ptp(self.ends) * self.axes.spacing[0])
+
+    @property
     def shape(self) -> Array:
-        slices = np.clip(round(self.axes.extent[0] / self.grid.pixel_mm), 1, self.axes.shape[0])
+        slices = np.clip(round(self.length / self.grid.pixel_mm), 1, int(np.ptp(self.ends)))
         return np.array([slices, self.grid.size, self.grid.size])
 
     @property
     def spacing(self) -> Array:
-        return np.array([self.axes.extent[0] / self.shape[0], self.grid.pixel_mm, self.grid.pixel_mm])
+        return np.array([self.length / self.shape[0], self.grid.pixel_mm, self.grid.pixel_mm])
 
     @property
     def start(self) -> Array:
-        return np.array([0, *(self.centre - self.grid.window_mm / 2)])
+        return np.array([self.ends[0] * self.axes.spacing[0], *(self.centre - self.grid.window_mm / 2)])
 
     @property
     def gap(self) -> int:

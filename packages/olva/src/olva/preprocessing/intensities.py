@@ -1,17 +1,19 @@
 """Putting CT and MR intensities on one scale."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 from da_core.data import Array
 from torch import Tensor
 
-from olva.io.nifti import sample_of
-from olva.preprocessing.geometry import Window
+from olva.io.nifti import Volume, sample_of
+from olva.preprocessing.geometry import Axes, Window
 
 CT_WINDOW = (-250, 650)
 """Hounsfield units, from below fat to above blood with contrast. Air and bone would otherwise take the whole range."""
-UNSIGNED_WATER = 1024
+UNSIGNED_WATER, EXTREMES = 1024, (0.5, 99.5)
 
 
 def is_ct(voxels: Array, water: float = 0) -> bool:
@@ -42,10 +44,19 @@ def tissue_range(voxels: Array) -> Array:
     return voxels.clip(*CT_WINDOW, out=voxels)
 
 
+def channels_of(scan: Volume, axes: Axes) -> list[Array]:
+    return [axes.turn(tissue_range(voxels)) for voxels in scan.channels()]
+
+
+def image_of(channels: Sequence[Array], window: Window) -> Tensor:
+    """Slices × channels × rows × columns."""
+    return torch.stack([normalised(voxels, window) for voxels in channels], 1)
+
+
 def normalised(voxels: Array, window: Window) -> Tensor:
     """The window's slices without their extreme half per cent at either end, at zero mean and unit variance."""
     stack = window.sample(voxels).contiguous()
     seen = stack.numpy()[:, window.on_scan(1)][:, :, window.on_scan(2)]
-    low, high = np.percentile(seen if seen.size else stack.numpy(), [0.5, 99.5])
+    low, high = np.percentile(seen if seen.size else stack.numpy(), EXTREMES)
     stack = stack.clamp(float(low), float(high)) if low < high else stack
     return (stack - stack.mean()) / stack.std().clamp(min=1e-30)

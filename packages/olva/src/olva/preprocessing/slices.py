@@ -14,24 +14,25 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Stack:
-    """One scan on a model's grid: slices × rows × columns. `gap` is the distance to a slice's neighbours."""
+    """One scan on a model's grid: slices × channels × rows × columns. `gap` is the distance to a slice's neighbours."""
 
     image: Tensor
     gap: int
     classes: Tensor | None = None
 
     def triples(self, rows: Tensor) -> Tensor:
-        """The given slices, each between its two neighbours: n × 3 × rows × columns."""
-        return self.image[(rows[:, None] + torch.tensor([-self.gap, 0, self.gap])).clamp(0, len(self.image) - 1)]
+        """The given slices, each between its two neighbours: n × 3 for each channel × rows × columns."""
+        near = (rows[:, None] + torch.tensor([-self.gap, 0, self.gap])).clamp(0, len(self.image) - 1)
+        return _by_channel(self.image[near])
 
 
 class Slices:
-    """The stacks of one domain, numbered slice by slice. Target slices have no classes, which read as zeros."""
+    """The stacks of one domain, numbered slice by slice. A stack may have no classes, which read as zeros."""
 
     def __init__(self, stacks: Iterable[Stack], file: IO[bytes]) -> None:
         self._file, self._gaps, weights = file, [], []
         for stack in stacks:
-            self._record = np.dtype([("image", "f2", stack.image.shape[1:]), ("classes", "u1", stack.image.shape[1:])])
+            self._record = np.dtype([("image", "f2", stack.image.shape[1:]), ("classes", "u1", stack.image.shape[-2:])])
             records = np.zeros(len(stack.image), self._record)
             records["image"] = stack.image.numpy()
             if stack.classes is not None:
@@ -55,20 +56,28 @@ class Slices:
     def rows_of(self, scan: int) -> Tensor:
         return torch.arange(self._starts[scan], self._starts[scan + 1])
 
+    def scan_of(self, row: int) -> int:
+        return int(np.searchsorted(self._starts, row, "right")) - 1
+
     def draw(self, count: int) -> Tensor:
         """Random slice numbers. Each scan is as likely as any other."""
         return torch.searchsorted(self._cumulative, torch.rand(count, dtype=torch.double) * self._cumulative[-1])
 
     def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The triples of the given slices, and the classes of their middles."""
-        triples, middles = [], []
+        triples, classes = self.around(rows)
+        return triples, classes[:, 1]
+
+    def around(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The triples of the given slices, and the classes of all three."""
+        triples, marks = [], []
         for row in rows.tolist():
-            scan = int(np.searchsorted(self._starts, row, "right")) - 1
+            scan = self.scan_of(row)
             near = np.clip(row + self._gaps[scan] * np.arange(-1, 2), self._starts[scan], self._starts[scan + 1] - 1)
             images, classes = zip(*(self._read(neighbour, 1) for neighbour in near), strict=True)
             triples.append(torch.cat(images))
-            middles.append(classes[1])
-        return torch.stack(triples), torch.cat(middles)
+            marks.append(torch.cat(classes))
+        return _by_channel(torch.stack(triples)), torch.stack(marks)
 
     def _read(self, first: int, count: int) -> tuple[Tensor, Tensor]:
         self._file.seek(int(first) * self._record.itemsize)
@@ -81,6 +90,10 @@ def stored(stacks: Iterable[Stack]) -> Iterator[Slices]:
     """The file has no name, so no patient's image outlives the process. The system's temporary folder may be in RAM."""
     with tempfile.TemporaryFile(dir=cache_dir("slices")) as file:
         yield Slices(stacks, file)
+
+
+def _by_channel(triples: Tensor) -> Tensor:
+    return triples.movedim(1, -3).flatten(1, -3)
 
 
 def balanced(marked: Tensor) -> Tensor:
