@@ -136,3 +136,12 @@ def test_a_plain_module_may_end_in_any_way(ending, probabilities):
 def test_a_plain_modules_preprocessing_is_not_guessed():
     with pytest.raises(InputError, match="--preprocess"):
         load_classifier(nn.Linear(2, 2))
+
+
+@pytest.mark.parametrize("side", [224, 30])
+def test_an_odd_margin_is_cut_as_the_library_cuts_it(side):
+    processor = pytest.importorskip("transformers").ConvNextImageProcessor(size=side)
+    found = Preprocessing.of(processor, "it")
+    for image in (IMAGES[0].resize((300 + extra, 211)) for extra in range(8)):
+        expected = processor(image, return_tensors="pt")["pixel_values"]
+        np.testing.assert_allclose(found.normalised(torch.tensor(found.pixels(image))[None]), expected, atol=1e-4)

@@ -16,7 +16,7 @@ from da_core.errors import InputError
 from da_core.settings import Settings
 
 type Transform = Callable[[Image.Image], Any]
-# Sides with no common factor, so that ways of rounding tell themselves apart.
+# Tall and wide, with sides that do not scale to whole numbers.
 PROBES = ((97, 131), (150, 101), (83, 90), (211, 46))
 
 
@@ -72,9 +72,13 @@ class Preprocessing(Settings):
         longer = max(crop)
         sizes = [(height * side // longer, width * side // longer) for side in range(longer, int(1.5 * longer) + 2)]
         found = cls(resize=crop, crop=crop, matrix=matrix.tolist(), offset=black.tolist())
-        found = varied(found, 1, resize=sizes, fit=("squeeze", "cover", "contain"))
+        found = varied(found, 1, resize=sizes, fit=("squeeze", "cover", "contain"), rounding=("even", "down"))
         near = product(*(range(max(side - 1, least), side + 2) for side, least in zip(found.resize, crop, strict=True)))
         found = varied(found, len(images), resize=near, rounding=("even", "down"))
+        # Only a margin of 3, 7, 11, … pixels tells the two ways of rounding apart.
+        images.append(images[0].resize((width + ((found.resize[1] - width) | 3), found.resize[0])))
+        wanted = np.stack([*outputs, tried(images[-1])])
+        found = varied(found, len(images), rounding=("even", "down"))
         found = varied(found, 1, interpolation=("bilinear", "bicubic", "lanczos", "nearest"))
         found = varied(found, len(images), arithmetic=("pillow", "torch"))
         if not error(found, len(images)) <= 1:
