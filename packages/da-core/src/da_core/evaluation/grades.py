@@ -45,13 +45,17 @@ def severity(name: str) -> int | None:
     return next((grade for grade, word in enumerate(_SCALE) if re.fullmatch(word + _DISEASE, words)), None)
 
 
+def is_ungradable(label: str) -> bool:
+    return bool(re.fullmatch(_UNGRADABLE, heading(label)))
+
+
 def gradable(data: Labelled[list[Path], Array], codes: Collection[str] = ()) -> Labelled[list[Path], Array]:
     """`data` without the images whose label is a word such as `ungradable`, or one of `codes`.
 
     The general reader keeps these, since to a model of image quality `ungradable` is a class like any other.
     """
     names = np.array(data.classes)[data.labels]
-    dropped = [name for name in data.classes if name in codes or re.fullmatch(_UNGRADABLE, heading(name))]
+    dropped = [name for name in data.classes if name in codes or is_ungradable(name)]
     rows = np.flatnonzero(~np.isin(names, dropped)).tolist()
     if not rows:
         raise InputError(f"{data.inputs.origin}: every image is marked ungradable. Give images with grades.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,19 @@ def opened(method: Method[Any], model: Any) -> Any:
 
 def source_model_of(method: Method[Any], model: Predictor, given: Any) -> Predictor:
     """What `model`, which the user has `given`, was adapted from: itself, if it was not adapted."""
-    if not is_path(given) or not (folder := Path(given)).is_dir():
+    if model.history.source or not is_path(given) or not (folder := Path(given)).is_dir():
         return model.history.source or model
     if (source := method.load_source_model(folder)) is not None:
         return _with_extras(source, folder / SOURCE_FOLDER)
     if (folder / "report.json").exists() and read_report(folder).verdict == "adapted":
         raise InputError(f"{folder} does not hold its source model. Give that, or its predictions, as --against.")
+    return model
+
+
+def with_source(method: Method[Any], model: Predictor, given: Any) -> Predictor:
+    """`model`, remembering its source model too if the folder that it came from holds one."""
+    if is_path(given) and os.path.isdir(Path(given, SOURCE_FOLDER)):
+        model.remember(replace(model.history, source=source_model_of(method, model, given)))
     return model
 
 
@@ -56,6 +64,17 @@ def write_history(model: Predictor, folder: Path) -> None:
     save_file({name: np.ascontiguousarray(values) for name, values in history.items()}, folder / HISTORY)
 
 
+def history_in(folder: Any) -> History:
+    """Empty for a folder of format 1, and for whatever is no model folder."""
+    if not (is_path(folder) and (file := Path(folder, HISTORY)).is_file()):
+        return History()
+    with unpacking(folder):
+        arrays = load_file(file)
+        learned = frozenset(row.tobytes().hex() for row in arrays.pop("learned").reshape(-1, 32))
+        indices = sorted({name.partition(".")[0] for name in arrays})
+        return History(tuple(Domain(**under(index, arrays)) for index in indices), learned)
+
+
 def _with_extras(model: Predictor, folder: Any) -> Predictor:
     if not (is_path(folder) and Path(folder, "model.json").is_file()):
         return model
@@ -66,9 +85,5 @@ def _with_extras(model: Predictor, folder: Any) -> Predictor:
             from da_core.labelling.taught import Taught
 
             model = Taught(model, Lesson(**lesson))
-        if (history := Path(folder, HISTORY)).is_file():
-            arrays = load_file(history)
-            learned = frozenset(row.tobytes().hex() for row in arrays.pop("learned").reshape(-1, 32))
-            indices = sorted({name.partition(".")[0] for name in arrays})
-            model.remember(History(tuple(Domain(**under(index, arrays)) for index in indices), learned))
+        model.remember(history_in(folder))
     return model
