@@ -6,9 +6,8 @@ import gues
 import numpy as np
 import pytest
 from gues import Calling, Gues, InputError, Options
-from gues.default.spots import spot_score
-from gues.default.steps import Decision
-from gues.grading import quadratic_kappa
+from gues.default.spots import spot_scores
+from gues.default.steps import Decision, quadratic_kappa
 from gues.running_means import POINTS, RunningMeans
 from hypothesis import given
 from hypothesis import strategies as st
@@ -135,10 +134,10 @@ def test_decisions_are_the_best_that_exhaustive_search_finds_at_their_mean_grade
 
 def test_spots_rise_with_the_grade_at_any_exposure_and_size(eyes):
     images, grades = eyes[0][:40], eyes[1][:40]
-    scores = np.array([spot_score(image) for image in images])
+    scores = spot_scores(images)[:, 0]
     assert np.corrcoef(scores, grades)[0, 1] > 0.8
-    assert np.corrcoef(scores, [spot_score(image.repeat(2, 0).repeat(3, 1) // 2) for image in images])[0, 1] > 0.95
-    assert np.isfinite(spot_score(np.zeros((5, 5, 3), np.uint8)))
+    assert np.corrcoef(scores, spot_scores(images.repeat(2, 1).repeat(3, 2) // 2)[:, 0])[0, 1] > 0.95
+    assert np.isfinite(spot_scores(np.zeros((1, 5, 5, 3), np.uint8))).all()
 
 
 @given(st.integers(0, 99))

@@ -15,6 +15,7 @@ __all__ = [
     "Options",
     "adapt",
     "evaluate",
+    "export",
     "load",
     "pick",
     "predict",
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
-pick, verify = workflow.pick, workflow.verify
+pick, verify, export = workflow.pick, workflow.verify, workflow.export
 load, save = workflow.load, workflow.save
 
 

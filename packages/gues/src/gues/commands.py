@@ -1,6 +1,6 @@
 """The command and the Python API: da-core's verbs, with an `adapt` that streams."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,10 @@ WORDING = {
     "model": "A folder from train or adapt, or a grader by itself.",
     "adapt.model": "The grader: an .onnx file, module:function, an MLflow model server's URL, or a folder from train.",
     "predict.data": "Images.",
+    "pick.out": "The sheet to write: .csv or .xlsx. Fill in grades, as numbers or words, or `ungradable`.",
+    "verify": "Measure the gain in the mean of accuracy and kappa from a few labels: better, worse or undecided.",
+    "export": "Write what was learned as an ONNX file that runs without gues, and check it against predict.",
+    "export.check": "Images on which the file must answer as predict does. Synthetic ones unless given.",
 }
 
 
@@ -37,14 +41,27 @@ class Own(Arguments):
 
 class StreamWorkflow(SourceFreeWorkflow):
     def adapt(  # type: ignore[override]
-        self, model: Any, target: Data, out: AnyPath | None = None, *, options: Options = DEFAULTS, **own: Any
+        self,
+        model: Any,
+        target: Data,
+        out: AnyPath | None = None,
+        *,
+        labels: Any = None,
+        options: Options = DEFAULTS,
+        **own: Any,
     ) -> Report:
         if out is None or not isinstance(target, AnyPath):
-            return super().adapt(model, target, out, options=options, **own)
+            return super().adapt(model, target, out, labels=labels, options=options, **own)
         from gues.online import Run
 
         with self.job("adapt", options, own, out, own.get("predictions"), own.get("images")) as method:
-            return Run(method, model, Path(target), Path(out)).finish()
+            return Run(method, model, Path(target), Path(out), labels).finish()
+
+    def export(
+        self, model: Any, /, out: AnyPath, *, check: Data | None = None, options: Options = DEFAULTS, **own: Any
+    ) -> None:
+        # Tracing needs the networks on the CPU.
+        super().export(model, out, check=check, options=replace(options, device="cpu"), **own)
 
 
 SUMMARY = "Adapt a grader that you can only call. Research software, not a medical device."

@@ -8,7 +8,7 @@ from da_core.plots import ADAPTED, SOURCE, literal, panels
 from da_core.report import Findings, Section
 from matplotlib.figure import Figure
 
-from gues.default.spots import spot_map
+from gues.default.spots import spot_maps
 from gues.running_means import RunningMeans
 from gues.stream import Answer, Stream
 
@@ -33,7 +33,7 @@ def findings(stream: Stream, graded: int, examples: Sequence[Example], unreadabl
         grades = f"The mean grade is {means['mean_grade']:.2f}, and the grader's own is {means['mean_own_grade']:.2f}."
         found.cautions += [f"{changed:.0%} of the answers changed.", grades]
     if history.images:
-        text = "Green stretches were adapted, and grey ones left as the grader gave them."
+        text = "The lines part where we moved the mean grade. Grey stretches were left as the grader gave them."
         found.sections.append(Section("The verdict over time", text, _course(history, len(stream.grader.classes) - 1)))
     if examples:
         text = "Each column is one image, with its grade. This is research software, not a medical device."
@@ -45,10 +45,11 @@ def findings(stream: Stream, graded: int, examples: Sequence[Example], unreadabl
 
 
 def _course(history: RunningMeans, top: int) -> Figure:
-    figure, (panel,) = panels(1, 1, 7)
+    figure, (panel,) = panels(1, 1, 4.5)
     edges, adapted = history.course("adapted")
     for start, end, share in zip(edges, edges[1:], adapted, strict=False):
-        panel.axvspan(start, end, color=ADAPTED if share > 0.5 else SOURCE, alpha=0.12, linewidth=0)
+        if share <= 0.5:
+            panel.axvspan(start, end, color=SOURCE, alpha=0.12, linewidth=0)
     for name, label, colour in ("own_grade", "the grader's", SOURCE), ("grade", "ours", ADAPTED):
         if name in history.totals:
             edges, means = history.course(name, STRETCHES)
@@ -73,7 +74,7 @@ def _gallery(stream: Stream, examples: Sequence[Example]) -> Figure:
 
 def _pictures(stream: Stream, image: Array, edited: Array) -> dict[str, Array]:
     if not (editor := stream.editor):
-        return {"image": image} | ({"bright spots": 40 * spot_map(image)[0]} if stream.regrader else {})
+        return {"image": image} | ({"bright spots": 40 * spot_maps(image[None])[0][0]} if stream.regrader else {})
     change = edited - editor.blend(image.astype(float), 0)
     change -= change.mean((0, 1))
     stretched = (change - change.min()) / max(np.ptp(change), 4)

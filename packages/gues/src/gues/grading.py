@@ -1,20 +1,27 @@
 """The task: images with grades, scored by accuracy, quadratic kappa, and how well referable disease is found."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from da_core import InputError, Scores
 from da_core.data import Array, Data, Labelled, Unlabelled
 from da_core.data.samples import images_of
+from da_core.data.tables import class_name
 from da_core.evaluation.classification import Predictions, class_scores
-from da_core.evaluation.grades import gradable, in_grade_order, severity
+from da_core.evaluation.grades import gradable, in_grade_order, is_ungradable, severity
 from da_core.evaluation.task import Classification
+from da_core.labelling.sheets import Sheet
 
-from gues.default.steps import REFERABLE
+from gues.default.steps import REFERABLE, quadratic_kappa
+from gues.io.black_box import RETINOPATHY
 
 
 class Grading(Classification):
+    comparison = "gues.comparison:GradeComparison"
+
     def unlabelled(self, given: Data) -> Unlabelled[Any]:
         images_of(data := super().unlabelled(given))
         return data
@@ -22,6 +29,23 @@ class Grading(Classification):
     def labelled(self, given: Data, splits: Sequence[str]) -> Labelled[Any, Array]:
         images_of((data := super().labelled(given, splits)).inputs)
         return gradable(data)
+
+    def positions(self, sheet: Sheet, classes: Sequence[str]) -> Array:
+        """−1 for an ungradable image."""
+        names = tuple("other" if is_ungradable(name) else name for name in sheet.truth.classes)
+        return super().positions(replace(sheet, truth=replace(sheet.truth, classes=names)), classes)
+
+    def class_called(self, label: str, classes: Sequence[str]) -> str | None:
+        """Also by its grade, as `2`, `Grade 2` or `moderate`. A word is a number only on the scale from 0 to 4."""
+        if exact := super().class_called(label, classes):
+            return exact
+        if (word := severity(label)) is not None and any(severity(name) is not None for name in classes):
+            alike = [name for name in classes if severity(name) == word and _grade_in(label) == word]
+        else:
+            grades = [_grade_in(name) for name in classes]
+            fits = None not in grades and (word is None or set(grades) == set(range(len(RETINOPATHY))))
+            alike = [name for name, grade in zip(classes, grades, strict=True) if fits and grade == _grade_in(label)]
+        return alike[0] if len(alike) == 1 else None
 
     def score(self, answers: Predictions, truth: Labelled[Any, Array]) -> Scores:
         """Classes whose names tell no order get the scores of plain classes, and no kappa."""
@@ -54,15 +78,18 @@ class Grading(Classification):
         return Scores(metrics, truth.groups, mean_score)
 
 
-def quadratic_kappa(true: Array, said: Array) -> float:
-    """1 − E(t − s)² / the same for independent t and s; 1 where both are one and the same grade throughout."""
-    by_chance = true.var() + said.var() + (true.mean() - said.mean()) ** 2
-    return float(1 - np.mean((true - said) ** 2) / by_chance) if by_chance else 1.0
-
-
 def grade_values(classes: Sequence[str]) -> dict[str, int]:
     """The number of each grade, so that `Moderate` meets `2`. Empty if the names tell no order."""
     order = in_grade_order(classes) or []
     values = [int(name) if name.isdecimal() else severity(name) for name in order]
     known = [value for value in values if value is not None]
     return dict(zip(order, known if len(set(known)) == len(order) else range(len(order)), strict=True))
+
+
+def _grade_in(name: str) -> int | None:
+    """By its number or its word. None if it has neither, or if they disagree, as in `0_Mild`."""
+    word = severity(name)
+    if word is None:
+        number = re.fullmatch(r"(?:grade|level|stage|class|dr|r)?[\s_]*(\d+)\.?", class_name(name).casefold())
+        return int(number[1]) if number else None
+    return word if all(int(number) == word for number in re.findall(r"\d+", name)) else None

@@ -74,9 +74,7 @@ class GuesMethod(Method[Stream]):
         if not stream.regrader:
             raise InputError(f"The recipe {self.options.recipe} cannot learn from labels. Use the default one.")
         labels = self.task.positions(sheet, stream.predict(target.take(sheet.rows[:1])).classes)
-        note_left_out(
-            ", ".join({place.rpartition(", ")[0]: 0 for place in sheet.places}), sum(labels < 0), "ungradable"
-        )
+        note_left_out("--labels", int(np.sum(labels < 0)), "with no grade", "image")
         if len(np.unique(labels[labels >= 0])) < 2:
             raise InputError("The labels hold fewer than two grades, so there is nothing to learn. Label more cases.")
         others = np.delete(np.arange(len(target)), sheet.rows)[:UNLABELLED]

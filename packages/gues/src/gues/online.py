@@ -5,19 +5,27 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from da_core import InputError, Method, Predictions, Report
+import numpy as np
+from da_core import InputError, Predictions, Report
 from da_core.console import notes, progress
 from da_core.data import Array
 from da_core.data.folders import relocated
+from da_core.data.images import image_statistics
+from da_core.data.samples import digests
+from da_core.evaluation.drift import LEAST_SAMPLES, MOST_SAMPLES, Domain
+from da_core.labelling.trial import read_sheet
+from da_core.models.predictor import History
 from da_core.report import about, read_report
+from da_core.storage.cache import fingerprint
 from da_core.storage.model_folder import StoredModel, unpacking, vacant_for_model
 from da_core.storage.outputs import staged, vacant, vacant_for_table
+from da_core.storage.predictors import history_in, write_history
 from da_core.verdict import decide
 from PIL import Image
 
@@ -30,12 +38,13 @@ from gues.stream import Stream
 from gues.synthetic import SIDE
 
 POLL_SECONDS, PROBE_SECONDS = 1, 60
+LOOKS = "image_statistics.npy"
 
 
 class Run:
     """Rows reach the file before the state that learned from them is saved, so no batch is ever learned twice."""
 
-    def __init__(self, method: Method[Stream], model: Any, target: Path, out: Path) -> None:
+    def __init__(self, method: Any, model: Any, target: Path, out: Path, labels: Any) -> None:
         options, own = method.options, method.arguments
         if own.follow and not target.is_dir():
             raise InputError(f"{target}: --follow needs a folder. Check the path.")
@@ -45,11 +54,24 @@ class Run:
             raise InputError(f"{own.images} lies in the target, so it would be graded too. Choose another --images.")
         grader = model.grader if isinstance(model, Stream) else open_grader(model, own.calling, options.device)
         self.stream, self.own, self.target, self.out = Stream(grader, method.recipe, options), own, target, out
-        self.about = about("gues", options.recipe, target=target, model=grader.name, out=out)
+        method.grader = grader
+        self.about = about("gues", options.recipe, target=target, model=grader.name, labels=labels, out=out)
+        self.about |= method.repeated
+        self.home = model.history if isinstance(model, Stream) else history_in(model)
         named = Path(own.predictions or out / "predictions.csv")
         self.workbook = named if named.suffix.lower() == ".xlsx" else None
         self.table = out / "predictions.csv" if self.workbook else named
-        self.job = {"target": str(target.resolve()), "workbook": self.workbook and os.path.relpath(named, out)}
+        data: Any = None if labels is None else method.read_target(target)
+        sheet, learned = read_sheet(method, labels, data), dict[str, str]()
+        if sheet:
+            typed = [sheet.truth.classes[label] for label in sheet.truth.labels]
+            learned = dict(zip(digests(data.take(sheet.rows)), typed, strict=True))
+        self.learned = frozenset(learned)
+        self.job = {
+            "target": str(target.resolve()),
+            "workbook": self.workbook and os.path.relpath(named, out),
+            "labels": fingerprint(learned) if learned else None,
+        }
         self.begun = not options.overwrite and (out / "model.json").is_file() and self._resumed()
         if not self.begun:
             inputs = target, Path(grader.name)
@@ -57,6 +79,12 @@ class Run:
             vacant_for_table(named, options.overwrite, *inputs, option="--predictions")
             if own.images:
                 vacant(own.images, options.overwrite, *inputs, option="--images")
+        if sheet and not (self.stream.regrader and self.stream.regrader.lesson):
+            method.teach(self.stream, data, sheet)
+        self.looks = deque[Array](maxlen=MOST_SAMPLES)
+        if self.begun and (out / LOOKS).exists():
+            with unpacking(out):
+                self.looks.extend(np.load(out / LOOKS))
         self.examples, self.unreadable = deque[Example](maxlen=EXAMPLES), dict[str, str]()
         self.next_save, self.probed, self.unsaved = 0.0, time.monotonic(), False
 
@@ -110,7 +138,7 @@ class Run:
                 time.sleep(POLL_SECONDS)
 
     def _grade(self, files: Iterable[tuple[str, Path]]) -> None:
-        for ids, pixels in self.stream.batches(files, self._skip):
+        for ids, pixels in self.stream.batches(self._noting_looks(files), self._skip):
             if time.monotonic() > self.probed + PROBE_SECONDS:  # a server can get another model at any time
                 probe.require_same_grader(self.stream.grader, self.stream.grader.record, self.out)
                 self.probed = time.monotonic()
@@ -119,6 +147,13 @@ class Run:
             except AnswerError as error:
                 if rows := self._gradable(ids, pixels, error):
                     self._answer([ids[row] for row in rows], pixels[rows])
+
+    def _noting_looks(self, files: Iterable[tuple[str, Path]]) -> Iterator[tuple[str, Path]]:
+        """`predict` warns of images that are unlike the latest of these."""
+        for name, file in files:
+            with suppress(InputError):  # grading names the fault
+                self.looks.extend(image_statistics([file]))
+            yield name, file
 
     def _gradable(self, ids: list[str], pixels: Array, error: AnswerError) -> list[int]:
         """The images that the grader can answer one by one. If it fails on a drawing too, no image is to blame."""
@@ -167,7 +202,11 @@ class Run:
 
     def _save(self, report: Report | None) -> None:
         details, weights = self.stream.state()
-        StoredModel("gues", details | self.job, weights).save(self.out, report)
+        site = (Domain.of(np.array(self.looks)),) if len(self.looks) >= LEAST_SAMPLES else ()
+        self.stream.remember(History(self.home.domains + site, self.home.learned | self.learned))
+        with StoredModel("gues", details | self.job, weights).saving(self.out, report) as folder:
+            write_history(self.stream, folder)
+            np.save(folder / LOOKS, np.array(self.looks))
         if report and self.workbook:
             predictions.copy_to_workbook(self.table, self.workbook)
 

@@ -1,7 +1,8 @@
 """The stream: an optional editor of images, the grader, and an optional adapter of its answers or weights."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,12 +11,13 @@ from da_core import DEFAULTS, Candidate, InputError, Options, Predictions, Predi
 from da_core.console import progress
 from da_core.data import Array, Unlabelled
 from da_core.data.images import open_image, square_image
+from da_core.models.predictor import History
 from da_core.settings import resolve
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
 from da_core.verdict import decide
 
 from gues.default.regrading import Regrader
-from gues.io.black_box import BlackBox
+from gues.io.black_box import AnswerError, BlackBox
 from gues.io.calling import PLAIN, Calling
 from gues.io.graders import Grader, open_grader
 from gues.io.probe import require_same_grader
@@ -75,6 +77,25 @@ class Stream(Predictor):
             files = progress(zip(data.ids, data.items, strict=True), "Grading", len(data))
             scores = np.concatenate([self.answer(pixels, learn=False).scores for _, pixels in self.batches(files)])
         return Predictions.most_probable(data.ids, self.grader.classes, scores)
+
+    def teach(self, labelled: Unlabelled[list[Path]], labels: Array, others: Unlabelled[list[Path]]) -> None:
+        """`labels` are positions among the classes. Of the `others`, any that cannot be read or graded are left out."""
+        regrader = self.regrader
+        assert regrader
+        files = progress(zip(labelled.ids, labelled.items, strict=True), "Grading the labelled images", len(labelled))
+        seen = [regrader.look(pixels, self.grader(pixels)) for _, pixels in self.batches(files)]
+        files = progress(zip(others.ids, others.items, strict=True), "Grading other images", len(others))
+        for _, pixels in self.batches(files, lambda *_: None):
+            with suppress(AnswerError):
+                seen.append(regrader.look(pixels, self.grader(pixels)))
+        logs, spots = map(np.concatenate, zip(*seen, strict=True))
+        regrader.teach(logs, spots, labels)
+
+    @property
+    def history(self) -> History:
+        """A stream always has its source model at hand."""
+        source = Stream(self.grader, Recipe()) if self.verdict == "adapted" else None
+        return replace(super().history, source=source)
 
     def batches(
         self, files: Iterable[tuple[str, Path]], skip: Callable[[str, InputError], None] | None = None

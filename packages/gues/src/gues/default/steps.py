@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from da_core.data import Array
-from scipy.special import softmax
+from da_core.models.array_api import namespace, softmax
 
 LEAST_AGREEMENT, MOST_BETTER_ORDERS, STANDARD_ERRORS = 0.5, 0.1, 3
 REFERABLE = 2
@@ -29,10 +29,10 @@ class Pooling:
 
     @property
     def trusted(self) -> Array:
-        return self.agreement >= LEAST_AGREEMENT
+        return np.r_[True, self.agreement[1:] >= LEAST_AGREEMENT]
 
     def __call__(self, logs: Array) -> Array:
-        return (logs - self.offsets)[:, self.trusted].mean(1)
+        return namespace(logs).sum((logs - self.offsets) * (self.trusted / self.trusted.sum())[:, None], axis=1)
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Blend:
         return cls(ramp, float(weight), together, opinions.mean(0), coefficients - (1, 0))
 
     def __call__(self, logs: Array, spots: Array) -> Array:
-        change = (np.column_stack([logs @ self.ramp, spots]) - self.centres) @ self.coefficients
-        return logs + np.outer(change, self.ramp)
+        change = namespace(logs).stack([logs @ self.ramp, spots], axis=1) - self.centres
+        return logs + change @ np.outer(self.coefficients, self.ramp)
 
 
 @dataclass(frozen=True)
@@ -80,14 +80,16 @@ class Decision:
     temperature: float
 
     @classmethod
-    def fit(cls, logs: Array, grades: Array, own: Array, temperature: float) -> "Decision":
-        """`own` is the grader's choice for each image."""
-        p, distances = softmax(logs / temperature, axis=1), np.subtract.outer(grades, grades) ** 2
+    def fit(cls, logs: Array, grades: Array, own: Array | None, temperature: float) -> "Decision":
+        """`own` is the grader's choice for each image. Without it, there are no prices."""
+        p, distances = softmax(logs / temperature), np.subtract.outer(grades, grades) ** 2
         said, errors, chance = p.argmax(1), p @ distances, p.mean(0) @ distances
         for _ in range(4):  # o and e depend on the decisions, and settle at once
-            observed, expected = errors[np.arange(len(p)), said].mean(), chance[said].mean()
+            observed, expected = errors[np.arange(len(p)), said].mean(), max(chance[said].mean(), 1e-9)
             worth, bonus = np.eye(len(grades)) - distances / expected, chance * observed / expected**2
             said = (p @ worth + bonus).argmax(1)
+        if own is None:
+            return cls(worth, bonus, temperature)
         values, referred = p @ worth, grades >= REFERABLE
         for _ in range(3):  # each price upsets the other less every time
             bonus = bonus - _price(values + bonus, grades, grades[own].mean()) * grades
@@ -96,8 +98,8 @@ class Decision:
 
     def __call__(self, logs: Array) -> Array:
         """Scores that add up to 1, and are highest at the decision."""
-        values = softmax(logs / self.temperature, axis=1) @ self.worth + self.bonus
-        return softmax(values * len(self.bonus) / np.ptp(self.worth) ** 0.5, axis=1)
+        values = softmax(logs / self.temperature) @ self.worth + self.bonus
+        return softmax(values * float(len(self.bonus) / np.ptp(self.worth) ** 0.5))
 
 
 def better_orders(logs: Array, grades: Array) -> float:
@@ -109,6 +111,12 @@ def better_orders(logs: Array, grades: Array) -> float:
     ramps = np.vstack([ramp, np.random.default_rng(0).permuted(np.tile(ramp, (1000, 1)), axis=1)])
     variances = np.sum(ramps @ np.cov(logs.T) * ramps, axis=1)
     return float(np.mean(variances > variances[0] * (1 + 1e-6)))
+
+
+def quadratic_kappa(true: Array, said: Array) -> float:
+    """1 − E(t − s)² / the same for independent t and s; 1 where both are one and the same grade throughout."""
+    by_chance = true.var() + said.var() + (true.mean() - said.mean()) ** 2
+    return float(1 - np.mean((true - said) ** 2) / by_chance) if by_chance else 1.0
 
 
 def correlation(a: Array, b: Array) -> float:

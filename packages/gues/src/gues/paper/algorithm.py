@@ -67,12 +67,15 @@ class Editor(OnlineSgd):
 
     def __call__(self, images: Array, learn: bool) -> Array:
         """uint8, N × H × W × 3, both ways: a black box takes nothing else."""
+        return self.edited(torch.tensor(images, device=self.device), learn).byte().contiguous().numpy(force=True)
+
+    def edited(self, pixels: Tensor, learn: bool = False) -> Tensor:
         mean, std = (torch.tensor(v, device=self.device)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD))
-        x = (torch.tensor(images, device=self.device).permute(0, 3, 1, 2) / 255 - mean) / std
+        x = (pixels.permute(0, 3, 1, 2) / 255 - mean) / std
         if learn and self.learns:
-            self.learn(x, (self.saliency(images) - mean) / std)
+            self.learn(x, (saliency_target(pixels, self.settings.size) - mean) / std)
         edited = self.blend(x, self.perturbation(x, learn)) * std + mean
-        return (255 * edited).clamp(0, 255).round().byte().permute(0, 2, 3, 1).contiguous().numpy(force=True)
+        return (255 * edited).clamp(0, 255).round().permute(0, 2, 3, 1)
 
     def saliency(self, images: Array) -> Tensor:
         return saliency_target(torch.tensor(images, device=self.device), self.settings.size)
@@ -93,7 +96,7 @@ class Editor(OnlineSgd):
 
     @torch.no_grad()
     def perturbation(self, x: Tensor, learn: bool) -> Tensor | float:
-        noise = self._noise(len(x)) if learn else x.new_zeros(len(x), self.settings.latent)
+        noise = self._noise(len(x)) if learn else x.new_zeros(x.shape[0], self.settings.latent)
         with autocast(self.device):
             delta = self.network.train(learn)(resized(x, (self.settings.size,) * 2), noise)[0]
         return resized(delta.float(), x.shape[2:])
