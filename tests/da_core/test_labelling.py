@@ -254,3 +254,8 @@ def test_a_rival_that_wins_keeps_its_record_and_its_source(tool, helped, tmp_pat
     for _ in range(2):
         tool.verify(helped.model, helped.x, labels=labels, against=theirs, out=out, options=Options(overwrite=True))
         assert {file.name for file in out.iterdir()} == {"report.json", "report.html", "adaptation.html"}
+
+
+def test_a_model_that_is_loaded_and_saved_can_still_be_verified(tool, helped, tmp_path):
+    tool.save(tool.load(helped.model), tmp_path / "copy")
+    assert tool.verify(tmp_path / "copy", helped.x, labels=labels_for(range(200), helped.y)).decision == "better"

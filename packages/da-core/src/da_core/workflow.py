@@ -28,7 +28,7 @@ from da_core.settings import merged
 from da_core.storage.cache import forget_digests
 from da_core.storage.model_folder import vacant_for_model
 from da_core.storage.outputs import claimed, staged, vacant, vacant_for_table
-from da_core.storage.predictors import opened, saving
+from da_core.storage.predictors import opened, saving, with_source
 from da_core.verdict import Verification
 
 type Model = AnyPath | Predictor
@@ -271,7 +271,7 @@ class Workflow:
     def load(self, model: AnyPath, *, options: Options = DEFAULTS, **own: Any) -> Predictor:
         """A model in memory, for many calls. It takes the method's own options as `predict` does."""
         with self.job("predict", options, own) as method:
-            return opened(method, model)
+            return with_source(method, opened(method, model), model)
 
     def save(self, model: Predictor, out: AnyPath, *, options: Options = DEFAULTS) -> None:
         """Write a model in memory as a model folder."""

@@ -2,7 +2,6 @@
 
 import pkgutil
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from da_core.report import ADAPTATION_PAGE, Report, about, read_report
 from da_core.storage.cache import fingerprint
 from da_core.storage.model_folder import own_files
 from da_core.storage.outputs import staged
-from da_core.storage.predictors import opened, saving, source_model_of
+from da_core.storage.predictors import opened, saving, source_model_of, with_source
 from da_core.verdict import SOURCE_MODEL, Verification
 
 
@@ -113,7 +112,7 @@ class Trial:
             notes.warning("%s holds only the report: keep using the model that made %s.", out, found.rival)
             writing = staged(out, obsolete=[*own_files(out), "model.json", "weights.safetensors"])
         else:
-            writing = saving(name, self._with_source(kept, origin), out, report)
+            writing = saving(name, with_source(self.method, kept, origin), out, report)
         with writing as new:
             if not new.exists():
                 new.mkdir()
@@ -127,12 +126,6 @@ class Trial:
                     and (folder == _reported(origin) or copy.name == ADAPTATION_PAGE)
                 ):
                     shutil.copy(file, copy)
-
-    def _with_source(self, model: Predictor, given: Any) -> Predictor:
-        if (folder := _reported(given)) and read_report(folder).verdict == "adapted":
-            with suppress(InputError):  # format 1 has none
-                model.remember(replace(model.history, source=source_model_of(self.method, model, folder)))
-        return model
 
     def _comparison(self) -> Comparison:
         task, device = self.method.task, self.method.options.device
