@@ -39,7 +39,7 @@ def source_model_of(method: Method[Any], model: Predictor, given: Any) -> Predic
 
 def with_source(method: Method[Any], model: Predictor, given: Any) -> Predictor:
     """`model`, remembering its source model too if the folder that it came from holds one."""
-    if is_path(given) and os.path.isdir(Path(given, SOURCE_FOLDER)):
+    if is_path(given) and Path(given, SOURCE_FOLDER).is_dir():
         model.remember(replace(model.history, source=source_model_of(method, model, given)))
     return model
 
