@@ -62,7 +62,7 @@ class GradeComparison(ClassComparison):
         by_class = 100 * (ours - theirs).mean(0).diagonal() / len(self.open_rows)
         remarks = [f"The two models differ on {self.differ[self.open_rows].sum()} of {len(self.open_rows)} cases."]
         if ungradable := np.sum(truth < 0):
-            remarks.append(f"{ungradable} cases are ungradable. The scores are for the images that can be graded.")
+            remarks.append(f"The scores are for images that can be graded, unlike {ungradable} of these cases.")
         if len(rest) and np.any(sheet.picked_for == ""):
             remarks.append("Labels that `pick` did not choose are taken as a random sample of the target.")
         margin, labelled = gain - low if gain > 0 else high - gain, int(fair.sum())
@@ -70,7 +70,7 @@ class GradeComparison(ClassComparison):
             gain=gain,
             gain_low=low,
             gain_high=high,
-            measure="the mean of accuracy and kappa",
+            measure="agreement (the mean of accuracy and kappa)",
             labels=len(sheet),
             more_labels=labels_wanted(gain, margin, labelled, labelled + len(rest)),
             score=interval(scores) if labelled or not len(rest) else None,

@@ -97,11 +97,6 @@ class GuesMethod(Method[Stream]):
             recipe, seed = Recipe.model_validate(stored.details.get("settings", {})), stored.details.get("seed", 0)
             return Stream(self._grader_of(stored), recipe, replace(self.options, seed=seed)).resume(stored)
 
-    def load_source_model(self, folder: Path) -> Stream | None:
-        """Every folder has its grader, also one of format 1."""
-        stream = self.load(folder)
-        return Stream(stream.grader, Recipe()) if stream.verdict == "adapted" else None
-
     def _grader_of(self, stored: StoredModel) -> BlackBox:
         """A function or server must be named again: a folder could be anyone's."""
         record, named = stored.details["grader"], self.arguments.grader

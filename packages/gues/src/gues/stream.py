@@ -94,8 +94,11 @@ class Stream(Predictor):
     @property
     def history(self) -> History:
         """A stream always has its source model at hand."""
-        source = Stream(self.grader, Recipe()) if self.verdict == "adapted" else None
-        return replace(super().history, source=source)
+        history = replace(super().history, source=None)
+        if self.verdict == "unchanged":
+            return history
+        (source := Stream(self.grader, Recipe())).remember(History(history.domains))
+        return replace(history, source=source)
 
     def batches(
         self, files: Iterable[tuple[str, Path]], skip: Callable[[str, InputError], None] | None = None
