@@ -17,6 +17,8 @@ from fomo_shift.network.encoder import TorchNetwork
 from fomo_shift.network.native import _folded
 from fomo_shift.network.statistics import matched, measured, normalisation_layers
 from PIL import Image
+from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -210,3 +212,50 @@ def test_a_pickle_is_not_opened(tmp_path):
     torch.save(nn.Linear(2, 2), tmp_path / "model.pt")
     with pytest.raises(InputError, match="can run code"):
         fomo_shift.adapt(None, stripes(20, 0)[0], model=tmp_path / "model.pt")
+
+
+def test_the_way_from_a_network_to_a_verified_one_and_to_one_that_has_learned(saved, tmp_path):
+    (images, labels), source = stripes(60, 2, dim=True), stripes(60, 1)
+    fomo_shift.adapt(source, images, tmp_path / "model", model=saved[0])
+    sheet = {name: labels[int(name)] for name in fomo_shift.pick(tmp_path / "model", images, count=30)}
+    assert fomo_shift.verify(tmp_path / "model", images, labels=sheet, out=tmp_path / "verified").decision == "better"
+    fomo_shift.adapt(source, images, tmp_path / "taught", model=tmp_path / "model/source", labels=sheet)
+    assert min(accuracy(tmp_path / name, images, labels) for name in ("verified", "taught")) > 0.9
+
+
+def test_a_function_makes_a_linear_pipeline_that_can_be_exported(make_world, tmp_path, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.chdir(tmp_path)
+    x, y = make_world().draw(100)
+    np.savez("rows.npz", x=x, y=y)
+    (tmp_path / "my_pipeline.py").write_text(
+        "import numpy as np\nfrom sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Lda\n"
+        "def fitted():\n    with np.load('rows.npz') as rows:\n        return Lda().fit(rows['x'], rows['y'])"
+    )
+    assert main(["adapt", "rows.npz", "rows.npz", "model", "--model", "my_pipeline:fitted"]) == 0
+    assert main(["export", "model", "--out", "model.onnx"]) == 0
+    found = onnxruntime.InferenceSession("model.onnx").run(None, {"rows": x})[0]
+    np.testing.assert_allclose(found, LinearDiscriminantAnalysis().fit(x, y).predict_proba(x), atol=1e-4)
+
+
+def test_an_onnx_head_of_slides_must_take_any_number_of_tiles(make_world, tmp_path):
+    from onnx import TensorProto, helper, save
+
+    world = make_world()
+    for slide in range(12):
+        (tmp_path / "slides").mkdir(exist_ok=True)
+        np.save(tmp_path / f"slides/{slide:02}.npy", world.draw(5 + slide)[0])
+
+    def adapted(tiles):
+        pool = helper.make_node("ReduceMax", ["bag"], ["logits"], axes=[1], keepdims=0)
+        shapes = {"bag": [1, tiles, 40], "logits": [1, 40]}
+        ports = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name, shape in shapes.items())
+        graph, opset = helper.make_graph([pool], "max", *ports), helper.make_opsetid("", 17)
+        save(helper.make_model(graph, opset_imports=[opset], ir_version=10), tmp_path / "head.onnx")
+        return fomo_shift.adapt(tmp_path / "slides", tmp_path / "slides", model=tmp_path / "head.onnx").predictor
+
+    expected = softmax(np.load(tmp_path / "slides/00.npy").max(0))
+    np.testing.assert_allclose(fomo_shift.predict(adapted("N"), tmp_path / "slides").scores[0], expected, atol=1e-6)
+    with pytest.raises(InputError, match="dynamic"):
+        adapted(5)
