@@ -15,6 +15,7 @@ __all__ = [
     "Options",
     "adapt",
     "evaluate",
+    "export",
     "load",
     "pick",
     "predict",
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 train, adapt, predict, evaluate = workflow.train, workflow.adapt, workflow.predict, workflow.evaluate
-pick, verify = workflow.pick, workflow.verify
+pick, verify, export = workflow.pick, workflow.verify, workflow.export
 transform, load, save = workflow.transform, workflow.load, workflow.save
 
 

@@ -29,7 +29,7 @@ SOURCE_IMAGES, TARGET_IMAGES, LEAST_IMAGES = 1024, 256, 16
 CONTENT, LEAST_SHIFT, MOST_CLASS_GAP = 2, 3, 0.03
 # Stored statistics lag behind the weights and come from augmented images, so only a wide gap to them counts.
 LEAST_STORED_GAP = 0.1
-LEAST_IMAGES_A_CLASS, ROUNDS, SETTLED = 20, 4, 0.02
+LEAST_IMAGES_A_CLASS, LEAST_CONFIDENCE, ROUNDS, SETTLED = 20, 0.6, 4, 0.02
 
 
 def network_candidates(
@@ -80,23 +80,33 @@ def network_candidates(
         enough := Check("images_a_class", meaning, images, at_least=LEAST_IMAGES_A_CLASS, objection=objection)
     ).passed:
         return [*candidates, Candidate(name, model, "", [enough])]
-    deep = _with_estimated_mix(classifier, layers, home, batches, answers.mean(0), blend)
+    deep, answers = _with_estimated_mix(classifier, layers, home, batches, answers.mean(0), blend)
     change = (
         f"{found} All {len(layers)} normalisation layers get new statistics, which allow for the target's class mix."
     )
-    return [*candidates, Candidate(name, _with(model, deep), change, [enough])]
+    return [*candidates, Candidate(name, _with(model, deep), change, [enough, _sure(answers)])]
 
 
 def _with_estimated_mix(
     classifier: Classifier, layers: Sequence[Layer], home: Sample, batches: Sequence[Array], mix: Array, blend: float
-) -> Classifier:
-    """EM: match the target to the source at this class mix, then take the mix from the answers."""
+) -> tuple[Classifier, Array]:
+    """EM: match the target to the source at this class mix, then take the mix from the answers. Gives those too."""
     for _ in range(ROUNDS):
         moved, embeddings = matched(classifier, layers, home.mixed(home.weights(mix)), batches, blend)
-        earlier, mix = mix, classifier.head(embeddings).mean(0)
+        answers = classifier.head(embeddings)
+        earlier, mix = mix, answers.mean(0)
         if np.abs(mix - earlier).sum() / 2 < SETTLED:
             break
-    return moved
+    return moved, answers
+
+
+def _sure(answers: Array) -> Check:
+    """Unsure answers say little about the mix. EM then drifts back to the source's, and imposes it on the target."""
+    chance = 1 / answers.shape[1]
+    meaning = "How sure the answers are that the class mix was taken from, where 0 is chance and 1 is certainty"
+    objection = "The network is too unsure at the new site to tell its class mix."
+    value = (answers.max(1).mean() - chance) / (1 - chance)
+    return Check("confidence", meaning, value, at_least=LEAST_CONFIDENCE, objection=objection)
 
 
 def _shift(home: Sample, away: Sample, layers: Sequence[Layer], findings: Findings) -> float:
