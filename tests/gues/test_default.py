@@ -80,8 +80,7 @@ def test_arrays_in_memory_give_what_their_files_give(eyes, noisy_grader, tmp_pat
     said = gues.predict(report.predictor, images).scores
     for folder in ("out", "saved"):
         np.testing.assert_allclose(gues.predict(tmp_path / folder, images, grader=noisy_grader).scores, said)
-    with gues.workflow.job("predict", Options(), {"grader": noisy_grader}) as method:
-        bare = method.load_source_model(tmp_path / "out")
+    bare = gues.load(tmp_path / "out", grader=noisy_grader).history.source
     np.testing.assert_allclose(gues.predict(bare, images).scores, noisy_grader(images))
     assert not np.allclose(said, noisy_grader(images), atol=0.01)
 

@@ -124,8 +124,10 @@ def test_onnx_with_floats_must_be_told_their_scale_and_moves_with_its_stream(kin
         (tmp_path / "out/predictions.csv").read_text().split()
     )
     file.write_bytes(file.read_bytes().replace(b"means", b"other"))
+    gues.predict(tmp_path / "out", target, tmp_path / "carried.csv")
+    assert (tmp_path / "carried.csv").read_text() == (tmp_path / "again.csv").read_text()
     with pytest.raises(InputError, match="not the grader"):
-        gues.predict(tmp_path / "out", target, tmp_path / "changed.csv")
+        gues.predict(tmp_path / "out", target, tmp_path / "changed.csv", grader=file)
 
 
 @contextmanager

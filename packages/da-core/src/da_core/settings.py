@@ -20,6 +20,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class SettingsError(InputError):
+    """`keys` are the dotted names of the wrong values."""
+
+    keys: Sequence[str] = ()
+
+
 def resolve[S: Settings](recipes: Mapping[str, S], options: Options, stages: Sequence[str] = ()) -> S:
     """The chosen recipe, with the values of `options.config` and then `options.settings` laid over it.
 
@@ -51,7 +57,9 @@ def validated[S: Settings](kind: type[S], values: Mapping[str, Any], origin: obj
             + ("no such setting here" if fault["type"] == "extra_forbidden" else fault["msg"])
             for fault in error.errors()
         )
-        raise InputError(f"{origin}: {'; '.join(faults)}.") from error
+        refusal = SettingsError(f"{origin}: {'; '.join(faults)}.")
+        refusal.keys = [_key(fault["loc"], values) for fault in error.errors()]
+        raise refusal from error
 
 
 def _key(location: Sequence[int | str], values: Any) -> str:
@@ -64,6 +72,12 @@ def _key(location: Sequence[int | str], values: Any) -> str:
             continue
         written.append(str(part))
     return ".".join(written)
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """The tables that hold `value` under a dotted key."""
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -24,7 +23,7 @@ from da_core.models.predictor import Predictor
 from da_core.models.user_models import require_onnx
 from da_core.options import DEFAULTS, AnyPath, Arguments, Options
 from da_core.report import Report
-from da_core.settings import merged
+from da_core.settings import merged, nested
 from da_core.storage.cache import forget_digests
 from da_core.storage.model_folder import vacant_for_model
 from da_core.storage.outputs import claimed, staged, vacant, vacant_for_table
@@ -290,8 +289,7 @@ class Workflow:
             if name not in taken:
                 raise TypeError(f"{self.name}'s {verb}() has no argument {name!r}")
             if value is not None and (key := taken[name]["setting"]):
-                nested = reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value)
-                options = replace(options, settings=merged(options.settings, nested))
+                options = replace(options, settings=merged(options.settings, nested(key, value)))
         kind = pkgutil.resolve_name(self.method) if isinstance(self.method, str) else self.method
         forget_digests()
         method = kind(self.name, options, self.arguments(**own))

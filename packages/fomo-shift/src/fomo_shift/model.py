@@ -11,6 +11,7 @@ from da_core.data.chunks import chunks
 from da_core.data.samples import Samples, holds_slides
 from da_core.export import Graph
 from da_core.models.array_api import by_chunks, namespace
+from da_core.models.devices import full_precision, uses_bfloat16
 from da_core.models.encoder import Encoder
 from da_core.models.logistic import Logistic
 from da_core.storage.model_folder import State, StoredModel, prefixed, under
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from fomo_shift.network.encoder import Network
 
 _PLAIN = ("classes", "width", "columns", "slides", "source_scores")
+CLOSE_CALL = 0.05
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,14 @@ class Model(Predictor):
 
     def predict(self, data: Unlabelled[Samples], device: str = "auto") -> Predictions:
         data = lone_slide(data) if self.slides else data
-        return self.classify(data.ids, self.features(data, device))
+        said = self.classify(data.ids, self.features(data, device))
+        if not (self.encoder and self.encoder.mixed_precision and uses_bfloat16(device)):
+            return said
+        # Rounding could tip a close call, so those are computed again exactly.
+        if len(close := np.flatnonzero(np.ptp(np.sort(said.scores)[:, -2:], axis=1) < CLOSE_CALL)):
+            with full_precision():
+                said.scores[close] = self.classify([], self.features(data.take(close), device)).scores
+        return Predictions.most_probable(data.ids, self.classes, said.scores)
 
     def embed(self, data: Unlabelled[Samples], device: str = "auto") -> Array:
         return pooled(self.features(lone_slide(data) if self.slides else data, device))

@@ -56,7 +56,8 @@ class _Whole(Predictor):
         pixels = _edited(stream, pixels, size) if stream.editor else pixels
 
         def asked(batch: Traced) -> Traced:
-            return softmax(xp.astype(tracing.through_torch(network, batch, (size, size, 3)), xp.float64))
+            logits: Traced = xp.astype(tracing.through_torch(network, batch, (size, size, 3)), xp.float64)
+            return softmax(logits)
 
         if not (stream.regrader and stream.regrader.active):
             return Graph(images, None, asked(pixels), grader.classes)

@@ -11,14 +11,15 @@ from da_core.data import Array
 from da_core.data.samples import Samples
 from da_core.export import Traced
 from da_core.models.array_api import call_torch
-from da_core.models.devices import pick_device
+from da_core.models.devices import full_precision, pick_device
 from da_core.models.encoder import Encoder
 from da_core.report import Curves
 from da_core.training import Trainer
+from da_core.training.loading import on_device
 
 from noisy_unida.default.pca import projection
 from noisy_unida.paper.algorithm import Updates, boundary, optimise
-from noisy_unida.paper.batches import load_batch, side_before_crop
+from noisy_unida.paper.batches import batches, side_before_crop
 from noisy_unida.paper.losses import cross_divergence
 from noisy_unida.paper.networks import PixelFeatures, RowFeatures, TwoHeads
 from noisy_unida.recipes import Divergence
@@ -37,9 +38,11 @@ class Learner:
         device = pick_device(device_name)
         size, batch = (self.encoder.size, 8 if device.type == "cpu" else 128) if self.encoder else (0, 4096)
         self.network.to(device).eval()
-        with torch.no_grad():
-            batches = progress(torch.arange(len(samples)).split(batch), "Features")
-            found = [self.network.features(load_batch(samples, rows, size).to(device)).cpu() for rows in batches]
+        parts = np.split(np.arange(len(samples)), range(batch, len(samples), batch))
+        load = batches(samples, parts.__getitem__, len(parts), size)
+        with torch.no_grad(), full_precision():
+            numbers = progress(range(len(parts)), "Features")
+            found = [self.network.features(on_device(load(index), device)).cpu() for index in numbers]
         self.network.cpu()
         return torch.cat(found).numpy()
 

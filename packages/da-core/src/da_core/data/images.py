@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,6 +57,14 @@ def square_image(path: Path, size: int, fit: Fit = "whole") -> Array:
     if fit == "content" and (lit := image.convert("L").point(lambda level: level > BLACK).getbbox()):
         box = (*np.minimum(box[:2], lit[:2]), *np.maximum(box[2:], lit[2:]))
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, tuple(map(float, box))))  # type: ignore[arg-type]
+
+
+def is_plain_jpeg(content: bytearray, most_pixels: int) -> bool:
+    """Whole, upright and in colour, so that any decoder gives the picture that `open_image` gives."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(BytesIO(content), formats=["JPEG"]) as image:
+        is_small, is_whole = image.width * image.height <= most_pixels, content.endswith(b"\xff\xd9")
+        return is_small and is_whole and image.mode == "RGB" and image.getexif().get(Base.Orientation, 1) == 1
+    return False
 
 
 def undecoded(path: Path) -> Image.Image:

@@ -17,6 +17,7 @@ from da_core.errors import InputError
 from da_core.evaluation.classification import Predictions
 from da_core.export import Graph
 from da_core.export.tracing import write_onnx
+from da_core.models.devices import full_precision
 from da_core.models.predictor import Predictor
 from da_core.models.user_models import OnnxModel
 
@@ -44,7 +45,8 @@ def export_classifier(model: Predictor, out: Path, check: Unlabelled[Samples] | 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         data = _images(check, folder, random) if name == "images" else check or _rows(model, graph, folder, random)
-        _require_agreement(out, model.predict(data, "cpu"), _batches(graph, data), what)
+        with full_precision():
+            _require_agreement(out, model.predict(data, "cpu"), _batches(graph, data), what)
     if holds_samples:
         notes.warning("%s: embeddings of single samples can be read back from it. Guard it as the data.", out.name)
 
@@ -81,7 +83,7 @@ def _images(check: Unlabelled[Samples] | None, folder: Path, random: np.random.G
         blobs = random.normal(random.uniform(60, 200, 3), 50, (*random.integers(2, 30, 2), 3))
         return Image.fromarray(blobs.clip(0, 255).astype(np.uint8)).resize(random.integers(40, 400, 2).tolist())
 
-    files = []
+    files: list[Path] = []
     for image in map(open_image, images_of(check)) if check else (made_up() for _ in range(MADE_UP)):
         files.append(folder / f"{len(files)}.png")
         image.save(files[-1], compress_level=1)

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +107,7 @@ def normalised(network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
 
 def on_pixels(network: torch.nn.Module) -> torch.nn.Module:
     """`network`, which from now on takes its input through `normalised`."""
-    network.register_forward_pre_hook(lambda _, inputs: normalised(network, inputs[0]))
+    network.register_forward_pre_hook(lambda own, inputs: normalised(own, inputs[0]))
     return network
 
 
@@ -122,18 +121,6 @@ def without_idle_tokens(network: torch.nn.Module) -> torch.nn.Module:
     ):
         network.blocks[-1].get_submodule("norm2").register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
     return network
-
-
-@contextmanager
-def one_thread_each(workers: int | None = None) -> Iterator[ThreadPoolExecutor]:
-    """torch's threads as workers with a batch each, so that they do not wait for each other after every layer."""
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(workers or threads, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
 
 
 def crops(images: Iterable[Image.Image], size: int, augment: bool) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import copy
 import json
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -51,10 +52,11 @@ class Classifier(nn.Module):
         if not self.last:
             answer = self._answer(pixels)
             return answer.clamp_min(1e-30).log() if self.logarithm else answer
-        seen: list[Tensor] = []
-        with self.network.get_submodule(self.last).register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        seen: dict[int, Tensor] = {}  # by thread, since several may be in here at once
+        last = self.network.get_submodule(self.last)
+        with last.register_forward_pre_hook(lambda _, given: seen.update({threading.get_ident(): given[0]})):
             self._answer(pixels)
-        return seen[-1].flatten(1)
+        return seen[threading.get_ident()].flatten(1)
 
     def probabilities(self, pixels: Array) -> Array:
         with torch.inference_mode():

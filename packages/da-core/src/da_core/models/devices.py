@@ -1,12 +1,27 @@
-"""Choosing a device, and mixed precision where it pays."""
+"""Choosing a device, and mixed precision where it pays. Importing torch takes seconds, so it waits until needed."""
 
-import torch
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from da_core.errors import InputError
 
+if TYPE_CHECKING:
+    import torch
 
-def pick_device(name: str) -> torch.device:
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu")
+_exact = ContextVar("exact", default=False)
+
+
+def pick_device(name: str) -> "torch.device":
     """The device called `name`; for "auto", CUDA or MPS if there is one."""
+    import torch
+
     present = ["cpu"]
     if torch.backends.mps.is_available():
         present.insert(0, "mps")
@@ -17,11 +32,39 @@ def pick_device(name: str) -> torch.device:
     return torch.device(present[0] if name == "auto" else name)
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+def uses_bfloat16(device: "str | torch.device") -> bool:
+    """Where the hardware computes it natively, unless `DA_PRECISION` is float32."""
+    if (wanted := os.environ.get("DA_PRECISION") or "auto") not in ("auto", "float32"):
+        raise InputError(f"DA_PRECISION is {wanted!r}. Set it to auto or float32.")
+    if wanted == "float32" or _exact.get():
+        return False
+    if device == "auto" and sys.platform == "linux" and not any(map(os.path.exists, _GPU_DRIVERS)):
+        device = "cpu"
+    if (kind := "cpu" if device == "cpu" else pick_device(str(device)).type) == "cuda":
+        import torch
+
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return kind == "cpu" and _processor_has_bfloat16()
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    """bfloat16 on GPUs that compute it natively. It has float32's range, so losses need no scaling."""
-    native = has_bfloat16(device)
-    return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)
+def autocast(device: "torch.device", enabled: bool = True) -> "torch.autocast":
+    """bfloat16 has float32's range, so losses need no scaling."""
+    import torch
+
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled=enabled and uses_bfloat16(device))
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    token = _exact.set(True)
+    try:
+        yield
+    finally:
+        _exact.reset(token)
+
+
+@cache
+def _processor_has_bfloat16() -> bool:
+    """Linux lists the instructions as avx512_bf16 and amx_bf16."""
+    return (listing := Path("/proc/cpuinfo")).exists() and "_bf16" in listing.read_text("utf-8")

@@ -1,26 +1,23 @@
 """Images to embeddings through a frozen encoder, with a cache keyed by the contents of each file."""
 
 import json
-import os
 import sqlite3
-import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import lru_cache, partial
-from itertools import islice
+from functools import lru_cache
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from da_core.console import progress
 from da_core.data import Array
-from da_core.data.images import Fit, square_image
+from da_core.data.images import Fit
 from da_core.errors import InputError, reading
 from da_core.export import Traced
+from da_core.models.devices import pick_device, uses_bfloat16
 from da_core.options import AnyPath
 from da_core.settings import Settings
 from da_core.storage.cache import cache_dir, file_digest, fingerprint
@@ -29,9 +26,10 @@ from da_core.storage.carried import digest_of, whereabouts
 if TYPE_CHECKING:
     import torch
 
+    from da_core.models.inference import Frozen
+
 # Part of every cache key: raise it when decoding or cropping changes.
 PREPROCESSING = 2
-_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvgpu")
 
 
 def _own_size(values: dict[str, Any]) -> int:
@@ -48,7 +46,7 @@ class Encoder(Settings):
     """A timm name, an `hf-hub:` name or a local folder, and how an image is fitted to the square that it sees.
 
     `digest` identifies a local folder's weights, so that a model notices when they change under it. Unless `strict`,
-    weights that the architecture has no place for are dropped.
+    weights that the architecture has no place for are dropped. `mixed_precision` allows bfloat16 where that is faster.
     """
 
     name: str = "vit_small_patch14_dinov2.lvd142m"
@@ -56,6 +54,7 @@ class Encoder(Settings):
     fit: Fit = "whole"
     digest: str | None = None
     strict: bool = True
+    mixed_precision: bool = True
 
     @model_serializer(mode="wrap")
     def _without_implied_size(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -64,9 +63,9 @@ class Encoder(Settings):
 
     @classmethod
     def stored(cls, values: Mapping[str, Any], folder: AnyPath) -> "Encoder":
-        """The encoder of the model in `folder`. Format 1 knew only the centre square, and loaded weights leniently."""
+        """The encoder of the model in `folder`. Format 1 had the centre square, float32 and lenient loading."""
         name = str(whereabouts(values, Path(folder))) if values.get("digest") else values["name"]
-        return cls.model_validate({"fit": "centre", "strict": False, **values, "name": name})
+        return cls.model_validate({"fit": "centre", "strict": False, "mixed_precision": False, **values, "name": name})
 
     def pinned(self) -> "Encoder":
         """The same encoder, named so that it means the same weights in any folder and any timm release."""
@@ -83,7 +82,7 @@ class Encoder(Settings):
             from da_core.models.backbones import tagged
 
             name = tagged(name)
-        return Encoder(name=name, size=self.size, fit=self.fit, digest=digest, strict=self.strict)
+        return self.model_copy(update={"name": name, "size": self.size, "digest": digest})
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -98,7 +97,9 @@ class Encoder(Settings):
     def embed(self, files: Sequence[Path], device: str = "auto") -> Array:
         """One float32 row a file. Only contents that this encoder has never seen cost a forward pass."""
         encoder = self.pinned()
-        file = cache_dir("embeddings") / f"{fingerprint(encoder.identity, _arithmetic(device), PREPROCESSING)}.sqlite"
+        encoder = encoder.model_copy(update={"mixed_precision": self.mixed_precision and uses_bfloat16(device)})
+        precision = "bfloat16" if encoder.mixed_precision else "float32"
+        file = cache_dir("embeddings") / f"{fingerprint(encoder.identity, precision, PREPROCESSING)}.sqlite"
         try:
             return encoder._through_cache(file, files, device)
         except sqlite3.OperationalError as error:
@@ -138,45 +139,25 @@ class Encoder(Settings):
 
     def _forward(self, files: list[Path], device_name: str) -> Iterator[Array]:
         """The rows of one block of files after another."""
-        import torch
+        from da_core.models.inference import by_batches
+        from da_core.training.decoding import squares
 
-        from da_core.models.backbones import normalised, one_thread_each
-        from da_core.models.devices import autocast, pick_device
-
-        device = pick_device(device_name)
-        on_cpu, read = device.type == "cpu", partial(square_image, size=self.size, fit=self.fit)
-        network = _loaded(self, device)
+        network = _loaded(self, device := pick_device(device_name))
         # On a CPU small batches stay in cache, and run up to twice as fast.
-        batch, block = (4, 64) if on_cpu else (128, 512)
+        batch, block = (4, 64) if device.type == "cpu" else (256, 1024)
 
-        def rows(part: list[Path]) -> Array:
-            pixels = torch.from_numpy(np.stack(list(map(read, part) if on_cpu else readers.map(read, part))))
-            with torch.inference_mode(), autocast(device):
-                return network(normalised(network, pixels.to(device))).float().numpy(force=True).copy()
+        def rows(part: tuple[Path, ...]) -> Array:
+            return network(squares(part, self.size, self.fit, device))
 
-        # Beside an accelerator, one worker decodes while the other waits for its answer.
-        with ThreadPoolExecutor() as readers, one_thread_each(None if on_cpu else 2) as workers:
-            starts = range(0, len(files), batch)
-            found = workers.map(rows, [files[start : start + batch] for start in starts])
-            batches = iter(progress(found, f"Embedding {len(files)} images", len(starts)))
-            while ready := list(islice(batches, block // batch)):
-                yield np.concatenate(ready)
-
-
-def _arithmetic(device: str) -> str:
-    """The precision in which a device embeds. Asking torch takes seconds, so a machine with no driver is not asked."""
-    if device == "cpu" or (device == "auto" and sys.platform == "linux" and not any(map(os.path.exists, _GPU_DRIVERS))):
-        return "float32"
-    from da_core.models.devices import has_bfloat16, pick_device
-
-    return "bfloat16" if has_bfloat16(pick_device(device)) else "float32"
+        found = by_batches(rows, list(batched(files, batch)), device, f"Embedding {len(files)} images")
+        return map(np.concatenate, batched(found, block // batch))
 
 
 @lru_cache(maxsize=1)
-def _loaded(encoder: Encoder, device: "torch.device") -> "torch.nn.Module":
+def _loaded(encoder: Encoder, device: "torch.device") -> "Frozen":
     """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
-    import torch
+    from da_core.models.backbones import on_pixels, without_idle_tokens
+    from da_core.models.inference import Frozen
 
-    from da_core.models.backbones import without_idle_tokens
-
-    return without_idle_tokens(encoder.backbone()).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = on_pixels(without_idle_tokens(encoder.backbone()))
+    return Frozen(network, (encoder.size, encoder.size), device, encoder.mixed_precision)

@@ -59,7 +59,8 @@ def network_candidates(
     )
     findings.evidence["blend"], candidates, batches = blend, list[Candidate[Model]](), away.in_large_batches()
     if first:
-        classifier = colour.recoloured(classifier, first, *map(colour.colours, (away.batches, home.batches)), blend)
+        theirs, ours = colour.colours(away.batches), colour.colours(home.batches)
+        classifier = colour.recoloured(classifier, first, theirs, ours, blend)
         change = f"{found} The target's colours are mapped onto the source's."
         candidates.append(Candidate("colour correction", _with(model, classifier), change, checks))
         found = change

@@ -39,6 +39,6 @@ def recoloured(classifier: Classifier, name: str, target: Array, source: Array, 
 
     layer = (moved := copy.deepcopy(classifier)).get_submodule(name)
     weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
-    bias += weight.sum((2, 3)) @ torch.tensor(shift).to(weight)
+    bias.add_(weight.sum((2, 3)) @ torch.tensor(shift).to(weight))
     weight.copy_(torch.einsum("ochw,ic->oihw", weight, torch.tensor(linear).to(weight)))
     return moved

@@ -2,8 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,13 @@ from da_core.data import Array
 from da_core.data.images import open_image
 from da_core.export import Traced
 from da_core.models.classifiers import Classifier
-from da_core.models.devices import pick_device
+from da_core.models.devices import pick_device, uses_bfloat16
+from da_core.models.inference import Frozen, by_batches
 from da_core.models.preprocessing import Preprocessing
 from da_core.models.user_models import OnnxModel, require_onnx
 from da_core.storage.cache import file_digest
 from da_core.storage.model_folder import State, prefixed, under
+from da_core.training.loading import Loader, on_device, readers
 from safetensors.numpy import save_file
 
 # On a CPU small batches stay in cache.
@@ -29,28 +31,43 @@ class Network(ABC):
     """`changed` says whether its weights have been adapted. `last` names the layer that takes the embeddings."""
 
     def __init__(self, preprocessing: Preprocessing, changed: bool, last: str) -> None:
-        self.preprocessing, self.changed, self.last, self.rows = preprocessing, changed, last, dict[str, Array]()
+        self.preprocessing, self.changed, self.last = preprocessing, changed, last
+        self.rows: dict[tuple[str, bool], Array] = {}
+
+    @property
+    def mixed_precision(self) -> bool:
+        """A network that is unchanged gives exactly its own answers."""
+        return self.changed
 
     def embed(self, files: Sequence[Path], device: str = "auto") -> Array:
         """Recent images cost no second pass."""
-        digests = [file_digest(file) for file in files]
+        bfloat16, place = self.mixed_precision and uses_bfloat16(device), pick_device(device)
+        keys = [(file_digest(file), bfloat16) for file in files]
         if len(self.rows) > REMEMBERED_ROWS:
-            self.rows = {digest: self.rows[digest] for digest in digests if digest in self.rows}
-        new = {digest: file for digest, file in sorted(zip(digests, files, strict=True)) if digest not in self.rows}
-        found = (row for pixels in self.batches(list(new.values()), device) for row in self.forward(pixels, device))
-        self.rows |= dict(zip(new, found, strict=True))
-        return np.stack([self.rows[digest] for digest in digests])
+            self.rows = {key: self.rows[key] for key in keys if key in self.rows}
+        if new := {key: file for key, file in sorted(zip(keys, files, strict=True)) if key not in self.rows}:
+            forward, parts = self.ready(place, bfloat16), self._parts(list(new.values()), place)
+            read = map if place.type == "cpu" else readers().map
+            found = by_batches(
+                lambda part: forward(np.stack(list(read(self._pixels, part)))), parts, place, "Answering"
+            )
+            self.rows |= dict(zip(new, chain.from_iterable(found), strict=True))
+        return np.stack([self.rows[key] for key in keys])
 
     def remember(self, files: Sequence[Path], embeddings: Array) -> None:
-        self.rows |= dict(zip(map(file_digest, files), embeddings, strict=True))
+        self.rows |= {(file_digest(file), False): row for file, row in zip(files, embeddings, strict=True)}
 
     def batches(self, files: Sequence[Path], device: str) -> Iterator[Array]:
-        pixels = BATCH_PIXELS.get(pick_device(device).type, BATCH_PIXELS["other"])
-        size = max(pixels // int(np.prod(self.preprocessing.crop)), 1)
+        parts = self._parts(files, pick_device(device))
+        return map(np.stack, progress(Loader(self._pixels, parts.__getitem__, len(parts)), "Reading images"))
+
+    def _parts(self, files: Sequence[Path], device: torch.device) -> list[list[Path]]:
+        size = max(BATCH_PIXELS.get(device.type, BATCH_PIXELS["other"]) // int(np.prod(self.preprocessing.crop)), 1)
         parts = np.array_split(np.arange(len(files)), max(len(files) // size, 1)) if files else []
-        with ThreadPoolExecutor(4) as readers:
-            for part in progress(parts, f"Reading {len(files)} images"):
-                yield np.stack(list(readers.map(lambda row: self.preprocessing.pixels(open_image(files[row])), part)))
+        return [[files[row] for row in part] for part in parts]
+
+    def _pixels(self, file: Path) -> Array:
+        return self.preprocessing.pixels(open_image(file))
 
     def traced(self, images: Traced) -> Traced:
         from da_core.export.resizing import prepared
@@ -77,7 +94,8 @@ class Network(ABC):
         """The `state_dict` of the user's network."""
 
     @abstractmethod
-    def forward(self, pixels: Array, device: str) -> Array: ...
+    def ready(self, device: torch.device, bfloat16: bool) -> Callable[[Array], Array]:
+        """From a batch of pixels to its embeddings."""
 
     @abstractmethod
     def through(self, pixels: Traced) -> Traced: ...
@@ -93,16 +111,19 @@ class Network(ABC):
 class TorchNetwork(Network):
     def __init__(self, classifier: Classifier, changed: bool = False) -> None:
         super().__init__(classifier.preprocessing, changed, classifier.last)
-        self.classifier = classifier
+        self.classifier, self._frozen = classifier, dict[tuple[torch.device, bool], Frozen]()
 
     @property
     def weights(self) -> Mapping[str, Array]:
         return {name: value.numpy(force=True) for name, value in self.classifier.network.state_dict().items()}
 
-    def forward(self, pixels: Array, device: str) -> Array:
-        self.classifier.to(place := pick_device(device))
-        with torch.no_grad():
-            return self.classifier(torch.from_numpy(pixels).to(place)).numpy(force=True).copy()
+    def ready(self, device: torch.device, bfloat16: bool) -> Callable[[Array], Array]:
+        if self.changed and (device, bfloat16) not in self._frozen:
+            self._frozen[device, bfloat16] = Frozen(self.classifier, self.preprocessing.crop, device, bfloat16)
+        if self.changed:
+            return lambda pixels: self._frozen[device, bfloat16](on_device(pixels, device))
+        network = self.classifier.to(device)
+        return torch.no_grad()(lambda pixels: network(on_device(pixels, device)).numpy(force=True).copy())
 
     def through(self, pixels: Traced) -> Traced:
         from da_core.export.tracing import through_torch
@@ -127,6 +148,8 @@ class TorchNetwork(Network):
 class GraphNetwork(Network):
     """A plain module from a model folder: its ONNX graph, and its `state_dict` to give back."""
 
+    mixed_precision = False
+
     def __init__(self, arrays: Mapping[str, Array], preprocessing: Preprocessing, changed: bool, last: str) -> None:
         super().__init__(preprocessing, changed, last)
         require_onnx("The model's network", "fomo-shift", ["onnxruntime"])
@@ -136,8 +159,8 @@ class GraphNetwork(Network):
     def weights(self) -> Mapping[str, Array]:
         return under("own", self.arrays)
 
-    def forward(self, pixels: Array, device: str) -> Array:
-        return np.asarray(self.session(pixels))
+    def ready(self, device: torch.device, bfloat16: bool) -> Callable[[Array], Array]:
+        return lambda pixels: np.asarray(self.session(pixels))
 
     def through(self, pixels: Traced) -> Traced:
         import onnx

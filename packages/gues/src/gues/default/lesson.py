@@ -4,7 +4,7 @@ It has few parameters, since the grades have an order: most of them tilt the log
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from da_core.data import Array
@@ -44,13 +44,13 @@ class Lesson:
     count: Array
 
     @classmethod
-    def fit(cls, views: Array, spots: Array, labels: Array, grades: Array) -> Self:
+    def fit(cls, views: Array, spots: Array, labels: Array, grades: Array) -> "Lesson":
         """`views` are log probabilities, N × views × C. The first images have `labels`; the others set the scales."""
         pooling, count = Pooling.fit(views), len(labels)
         x = _features(pooling(views), spots)
         beliefs = _beliefs(x, grades)
 
-        def learned(rows: Array) -> Self:
+        def learned(rows: Array) -> Lesson:
             evidence, weights = zip(*(_posterior(*belief, x[rows], labels[rows]) for belief in beliefs), strict=True)
             fitted = np.array(weights), np.exp(log_softmax(evidence))
             decision = Decision.fit(_logs(x, *fitted), grades, None, 1)

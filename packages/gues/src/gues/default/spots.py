@@ -3,6 +3,8 @@
 Sizes are in pixels of a picture 224 wide and high. Batches are uint8 RGB, and may be traced for `export`.
 """
 
+from typing import Any
+
 import numpy as np
 from da_core.data import Array
 from da_core.data.images import BLACK
@@ -65,7 +67,8 @@ def _brightest(planes: Array, side: int) -> Array:
     if is_traced(planes):
         from spox.opset.ai.onnx.v21 import max_pool
 
-        pooled, _ = max_pool(planes[:, None, ...].unwrap_spox(), kernel_shape=[side] * 2, pads=[side // 2] * 4)
+        traced: Any = planes
+        pooled, _ = max_pool(traced[:, None, ...].unwrap_spox(), kernel_shape=[side] * 2, pads=[side // 2] * 4)
         return namespace(planes).asarray(pooled)[:, 0, ...]
     return ndimage.maximum_filter(planes, (1, side, side))
 

@@ -22,7 +22,8 @@ EPSILON = 1e-5  # batch normalisation's
 
 
 def fit(data: Labelled[list[Path], Array], recipe: Recipe, options: Options) -> BlackBox:
-    encoder = recipe.encoder.pinned()
+    # A stream asks about single arrays and whole folders alike, and must get the same answers.
+    encoder = recipe.encoder.pinned().model_copy(update={"mixed_precision": False})
     if recipe.finetuning:
         from gues.paper.source_training import finetuned
 

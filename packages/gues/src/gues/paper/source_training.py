@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import torch
 from da_core import Options
 from da_core.data import Array, Labelled
@@ -11,6 +12,7 @@ from da_core.models.backbones import crops
 from da_core.models.devices import autocast
 from da_core.models.encoder import Encoder
 from da_core.training import Trainer
+from da_core.training.loading import Loader, on_device
 from PIL import Image
 from torch import Tensor, nn
 
@@ -30,6 +32,12 @@ def finetuned(
     ]
     optimiser = torch.optim.SGD(groups, momentum=0.9, weight_decay=1e-4)
     an_epoch = math.ceil(len(files) / settings.batch)
+    steps, side = settings.epochs * an_epoch, encoder.size * 8 // 7
+
+    def rows_of(index: int) -> list[int]:
+        return np.random.default_rng([options.seed, index]).permutation(len(files))[: settings.batch].tolist()
+
+    images = Loader(lambda row: Image.fromarray(square_image(files[row], side, encoder.fit)), rows_of, steps)
 
     def step(index: int) -> dict[str, Tensor]:
         epochs = (index + 1) / an_epoch
@@ -38,12 +46,10 @@ def finetuned(
         )
         for group in optimiser.param_groups:
             group["lr"] = settings.learning_rate * share * group["factor"]
-        rows = torch.randperm(len(files))[: settings.batch].numpy()
-        images = (Image.fromarray(square_image(files[row], encoder.size * 8 // 7, encoder.fit)) for row in rows)
-        pixels = crops(images, encoder.size, augment=True).to(trainer.device)
+        pixels = on_device(crops(images[index], encoder.size, augment=True), trainer.device)
         with autocast(trainer.device):
             scores = network(pixels)
-        labels = torch.tensor(data.labels[rows], device=trainer.device)
+        labels = on_device(data.labels[rows_of(index)], trainer.device)
         loss = nn.functional.cross_entropy(scores.float(), labels, label_smoothing=0.1)
         optimiser.zero_grad()
         loss.backward()
@@ -51,5 +57,5 @@ def finetuned(
         optimiser.step()
         return {"loss": loss}
 
-    trainer.run("source", step, settings.epochs * an_epoch, [network, optimiser])
+    trainer.run("source", step, steps, [network, optimiser])
     return {name: value.numpy(force=True) for name, value in network.state_dict().items()}

@@ -1,17 +1,19 @@
 """Divergence optimisation: the paper's algorithm, and its source-only twin."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from da_core.data import Array
 from da_core.data.samples import Samples
 from da_core.training import Trainer
+from da_core.training.loading import on_device
 from torch import Tensor
 from torch.optim import SGD
 
 from noisy_unida.paper import losses
-from noisy_unida.paper.batches import load_batch
+from noisy_unida.paper.batches import batches
 from noisy_unida.paper.networks import TwoHeads
 from noisy_unida.recipes import Divergence
 
@@ -84,20 +86,23 @@ def optimise(
     updates: Updates, source: Samples, labels: Array, target: Samples | None, size: int, trainer: Trainer
 ) -> None:
     """Train in place. Without a target, every iteration is plain cross-entropy."""
-    batch, device = updates.settings.batch, trainer.device
-    # Balanced over the labels as given, with replacement.
-    ladder, y = torch.from_numpy(np.cumsum(1 / np.bincount(labels)[labels])), torch.from_numpy(labels)
+    batch, steps, device = updates.settings.batch, updates.settings.steps + 1, trainer.device
+    ladder, others = np.cumsum(1 / np.bincount(labels)[labels]), 0 if target is None else len(target)
+
+    def drawn(index: int, domain: int) -> Array:
+        """With replacement. The source's rows are balanced over the labels as given."""
+        shares = np.random.default_rng([trainer.seed, index, domain]).random(batch)
+        return (shares * others).astype(int) if domain else np.searchsorted(ladder, shares * ladder[-1])
+
+    home = batches(source, partial(drawn, domain=0), steps, size, augment=True)
+    away = None if target is None else batches(target, partial(drawn, domain=1), steps, size)
 
     def step(index: int) -> dict[str, Tensor]:
-        rows = torch.searchsorted(ladder, torch.rand(batch, dtype=ladder.dtype) * ladder[-1])
-        x = load_batch(source, rows, size, augment=True).to(device)
-        t = None if target is None else load_batch(target, torch.randint(len(target), (batch,)), size).to(device)
-        return updates.iterate(index, x, y[rows].to(device), t)
+        x, y = on_device(home(index), device), on_device(labels[drawn(index, 0)], device)
+        return updates.iterate(index, x, y, on_device(away(index), device) if away else None)
 
     updates.network.train()
-    trainer.run(
-        "divergence", step, updates.settings.steps + 1, [updates.network, updates.of_features, updates.of_heads]
-    )
+    trainer.run("divergence", step, steps, [updates.network, updates.of_features, updates.of_heads])
     updates.network.eval()
 
 

@@ -1,12 +1,13 @@
 """Batches for the feature network, from embeddings or from image files alike."""
 
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from da_core.data import Array
 from da_core.data.images import open_image
 from da_core.data.samples import Samples
+from da_core.training.loading import Loader
 from PIL import Image
 from torch import Tensor
 
@@ -15,16 +16,18 @@ def side_before_crop(size: int) -> int:
     return size * 8 // 7
 
 
-def load_batch(samples: Samples, rows: Tensor, size: int, *, augment: bool = False) -> Tensor:
+def batches(
+    samples: Samples, rows_of: Callable[[int], Array], count: int, size: int, *, augment: bool = False
+) -> Callable[[int], Tensor]:
     """Embedding rows as they are. Images are squeezed to 8/7 of `size` and cropped: at random, or in the centre."""
     if not isinstance(samples, list):
-        return torch.from_numpy(np.asarray(samples[rows.numpy()], np.float32))
+        return lambda index: torch.from_numpy(np.asarray(samples[rows_of(index)], np.float32))
     from da_core.models.backbones import crops
 
     side = side_before_crop(size)
 
-    def read(file: Path) -> Image.Image:
-        return open_image(file, side).resize((side, side), Image.Resampling.BILINEAR)
+    def read(row: int) -> Image.Image:
+        return open_image(samples[row], side).resize((side, side), Image.Resampling.BILINEAR)
 
-    with ThreadPoolExecutor() as pool:
-        return crops(pool.map(read, [samples[row] for row in rows.tolist()]), size, augment)
+    images = Loader(read, lambda index: rows_of(index).tolist(), count)
+    return lambda index: crops(images[index], size, augment)
