@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from da_core import AnyPath, Candidate, InputError, Method, Predictor, Scores
 from da_core.console import progress
 from da_core.data import Data
 from da_core.labelling.sheets import Sheet
+from da_core.models.devices import pick_device
+from da_core.settings import resolve
 from da_core.storage.model_folder import prefixed
 from da_core.storage.outputs import claimed, vacant_for_table
 from da_core.training import Trainer
@@ -25,7 +28,7 @@ from olva.model import Model
 from olva.paper.algorithm import align, retrain, supervise
 from olva.preprocessing.geometry import Window
 from olva.preprocessing.slices import Stack, stored
-from olva.recipes import RECIPES, Alignment, Retraining, SelfTraining
+from olva.recipes import RECIPES, Alignment, Recipe, Retraining, SelfTraining
 from olva.source import Source, drawn_stacks
 from olva.task import Segmentation
 
@@ -33,13 +36,24 @@ from olva.task import Segmentation
 class Olva(Method[Model]):
     task, predictor, recipes = Segmentation(), Model, RECIPES
 
+    given: Model | None = None
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The default's plan is that of a given model, or else suits the device."""
+        large = self.given.recipe.network.width > 1 if self.given else pick_device(self.options.device).type == "cuda"
+        plan = RECIPES["large" if large else "small"]
+        if self.given and self.given.recipe.network.kind == plan.network.kind:
+            plan = plan.model_copy(update={"network": self.given.recipe.network})
+        return resolve(RECIPES | {"default": plan}, self.options, self.optional_stages)
+
     @property
     def falls_back(self) -> bool:
         return isinstance(self.recipe.adaptation, SelfTraining)
 
     def meet(self, model: AnyPath | Predictor) -> None:
         if isinstance(given := model if isinstance(model, Predictor) else self.load(model), Model):
-            self.task = Segmentation(given.grid.channels)
+            self.task, self.given = Segmentation(given.grid.channels), given
 
     def read_source(self, source: Data) -> MaskedScans:
         self.source = Source(super().read_source(source), self.recipe, self.resources)

@@ -32,8 +32,7 @@ from olva.preprocessing.slices import Stack
 from olva.preprocessing.statistics import statistics
 from olva.recipes import Recipe, Structures
 
-BATCH = 8
-NETWORKS = {"hybrid": Hybrid, "vae": Vae, "unet": UNet}
+PUBLISHED = {"vae": Vae, "unet": UNet}
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,12 @@ class Model(Predictor):
     def untrained(
         cls, recipe: Recipe, grid: Grid, names: Structures, solid: list[int], usual: list[int], device: torch.device
     ) -> Self:
-        network = NETWORKS[recipe.network.kind](len(names), grid.size, recipe.network.latent, grid.channels)
+        wanted, sizes = recipe.network, (len(names), grid.size, recipe.network.latent, grid.channels)
+        network = (
+            PUBLISHED[wanted.kind](*sizes)
+            if wanted.kind in PUBLISHED
+            else Hybrid(*sizes, wanted.width, wanted.full_resolution)
+        )
         return cls(recipe, grid, names, solid, usual, network.to(device).to(memory_format=torch.channels_last))
 
     @classmethod
@@ -145,11 +149,11 @@ class Model(Predictor):
     @torch.no_grad()
     def predict_slices(self, stack: Stack, rows: Tensor | None = None, views: bool = False) -> Prediction:
         """Plausibility is the soft Dice between the mask and the shape that the latent code draws, over structures."""
-        network, size = self.network.eval(), self.grid.size
+        network, size, batch = self.network.eval(), self.grid.size, 8 if self.device.type == "cpu" else 64
         rows = torch.arange(len(stack.image)) if rows is None else rows
         probabilities, codes = torch.empty(len(rows), self.classes, size, size), []
         shared, total = torch.zeros(2, self.classes)
-        for part, place in zip(rows.split(BATCH), probabilities.split(BATCH), strict=True):
+        for part, place in zip(rows.split(batch), probabilities.split(batch), strict=True):
             p, output = self.answer(stack.triples(part).to(self.device), views)
             mask, shape = one_hot(p.max(1).indices, self.classes), network.probabilities(output.shape, size)
             place.copy_(p)

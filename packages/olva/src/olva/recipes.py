@@ -20,10 +20,15 @@ class Slicing(Settings):
 
 
 class Network(Settings):
-    """`vae` is the paper's segmenter, `unet` its baseline, and `hybrid` a U-Net that leans on a latent shape prior."""
+    """`vae` is the paper's segmenter, `unet` its baseline, and `hybrid` a U-Net that leans on a latent shape prior.
+
+    The hybrid alone has a `width`, which multiplies its channels, and may answer at `full_resolution`.
+    """
 
     kind: Literal["hybrid", "vae", "unet"] = "hybrid"
     latent: int = Field(default=128, ge=2, le=4096)
+    width: float = Field(default=1, ge=0.5, le=8)
+    full_resolution: bool = False
 
 
 class Augmentation(Settings):
@@ -124,11 +129,21 @@ def _published(
     )
 
 
+_SMALL = Recipe(
+    network=Network(full_resolution=True),
+    source=Schedule(steps=1500, batch=8, learning_rate=0.003),
+    adaptation=SelfTraining(steps=800, batch=4, learning_rate=0.002, rounds=4),
+)
+_LARGE = Recipe(
+    slicing=Slicing(size=192),
+    network=Network(width=2, full_resolution=True),
+    source=Schedule(steps=2500, batch=24, learning_rate=0.003),
+    adaptation=SelfTraining(steps=1200, batch=12, learning_rate=0.002, rounds=4),
+)
 RECIPES = {
-    "default": Recipe(
-        source=Schedule(steps=1500, batch=8, learning_rate=0.003),
-        adaptation=SelfTraining(steps=800, batch=4, learning_rate=0.002, rounds=4),
-    ),
+    "default": _SMALL,  # `large` on a GPU
+    "small": _SMALL,
+    "large": _LARGE,
     "paper": _published("vae", Alignment(**_PUBLISHED.model_dump())),
     "olva-1": _published("vae", Retraining(**_RETRAINING), scans=1),
     "olva-r-1": _published("vae", Retraining(**_RETRAINING, reconstruction=0.01), scans=1),

@@ -29,7 +29,7 @@ class Recorded(Predictor):
         """Another numbering would pass for a poor rival, so the first few masks are compared with the model's."""
         rival, some = cls(model, read_masks(folder, target)), target.take(range(min(len(target), COMPARED)))
         pairs = zip(model.predict(some), rival.predict(some), strict=True)
-        swaps = [_swapped(model, *(np.asarray(mask.image.dataobj) for mask in pair), folder) for pair in pairs]
+        swaps = [_swapped(model, np.asarray(a.image.dataobj), np.asarray(b.image.dataobj), folder) for a, b in pairs]
         if swap := min(set.intersection(*swaps), default=None):
             raise InputError(f"{folder}: marks as {swap[1]} what the model marks as {swap[0]}. Renumber its masks.")
         return rival

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 from da_core.training import Stateful, Trainer
+from da_core.training.loading import on_device
 from torch import Tensor, nn
 
 from olva.default.muon import Muon
@@ -47,4 +48,6 @@ def minimise(
 
 def batch(model: Model, x: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Slices and their classes as augmented slices and masks on the model's device."""
-    return augmented(x.to(model.device), classes.to(model.device), model.classes, model.recipe.augmentation)
+    return augmented(
+        on_device(x, model.device), on_device(classes, model.device), model.classes, model.recipe.augmentation
+    )

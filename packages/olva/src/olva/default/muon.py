@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 import torch
+from da_core.models.devices import autocast
 from torch import Tensor
 
 
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum with each kernel's update orthogonalised (Jordan et al., 2024).
 
-    torch's and timm's work in bfloat16, which most CPUs emulate: torch's then costs as much as the network's passes.
+    torch's and timm's always use bfloat16, which many CPUs emulate: torch's then costs as much as the network's passes.
     """
 
     def __init__(self, kernels: Iterable[Tensor], lr: float) -> None:
@@ -28,7 +29,8 @@ class Muon(torch.optim.Optimizer):
 def orthogonalised(matrix: Tensor) -> Tensor:
     """The same singular vectors, with singular values brought near 1 by Newton-Schulz iterations."""
     x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(4):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    with autocast(x.device):
+        for _ in range(4):
+            gram = x @ x.T
+            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.float()

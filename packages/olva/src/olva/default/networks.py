@@ -11,32 +11,45 @@ from olva.paper.networks import Latent, Output, Segmenter, levels, standardised
 class Hybrid(Segmenter):
     """A U-Net whose decoder also receives the shape drawn from a latent code. Classes share one softmax.
 
-    The answer has half the input's resolution and is trained on each pixel's share of each class, so interpolating
-    its logits places boundaries to within a pixel at a quarter of the cost.
+    The decoder ends at half the input's resolution. With `full_resolution`, each of its pixels answers for its four
+    (a sub-pixel convolution). Without, the answer is trained on each pixel's share of each class, and interpolated.
     """
 
     WIDTHS = (16, 32, 48, 64, 64)
     SHAPE_WEIGHT = 0.3
 
-    def __init__(self, structures: int, size: int, latent: int, channels: int = 1) -> None:
+    def __init__(
+        self,
+        structures: int,
+        size: int,
+        latent: int,
+        channels: int = 1,
+        width: float = 1,
+        full_resolution: bool = False,
+    ) -> None:
         super().__init__()
-        widths, side, classes = self.WIDTHS, size // 32, structures + 1
+        widths, side, classes = [8 * round(width * usual / 8) for usual in self.WIDTHS], size // 32, structures + 1
+        deepest = widths[-1]
         doubling = nn.Upsample(scale_factor=2)
         self.down = nn.ModuleList(
             nn.Sequential(_block(before, after, 3 if level else 4, stride=2), _block(after, after))
             for level, (before, after) in enumerate(pairwise((3 * channels, *widths)))
         )
-        self.latent = Latent(64 * side**2, latent, dropout=0)
+        self.latent = Latent(deepest * side**2, latent, dropout=0)
         self.sketch = nn.Sequential(
-            nn.Linear(latent, 64 * side**2),
-            nn.Unflatten(1, (64, side, side)),
+            nn.Linear(latent, deepest * side**2),
+            nn.Unflatten(1, (deepest, side, side)),
             doubling,
-            _block(64, 64),
+            _block(deepest, deepest),
         )
-        self.shape = nn.Sequential(doubling, _block(64, 24), nn.Conv2d(24, 4 * classes, 3, 1, 1), nn.PixelShuffle(2))
+        self.shape = nn.Sequential(
+            doubling, _block(deepest, 24), nn.Conv2d(24, 4 * classes, 3, 1, 1), nn.PixelShuffle(2)
+        )
         self.lift = nn.ModuleList(nn.Sequential(nn.Conv2d(b, a, 1), doubling) for a, b in pairwise(widths))
         self.up = nn.ModuleList(_block(width, width) for width in widths[:-1])
-        self.head = nn.Conv2d(widths[0], classes, 1)
+        self.head: nn.Module = nn.Conv2d(widths[0], classes, 1)
+        if full_resolution:
+            self.head = nn.Sequential(nn.Conv2d(widths[0], 4 * classes, 3, 1, 1), nn.PixelShuffle(2))
 
     def forward(self, x: Tensor) -> Output:
         *skips, x = levels(self.down, standardised(x))
@@ -48,9 +61,11 @@ class Hybrid(Segmenter):
         return Output(self.head(x), self.shape(sketch), code)
 
     def loss(self, output: Output, masks: Tensor) -> Tensor:
-        halved = F.avg_pool2d(masks, 2)
-        shape = cross_entropy_and_dice(output.shape, F.avg_pool2d(halved, 2))
-        return cross_entropy_and_dice(output.logits, halved) + self.SHAPE_WEIGHT * shape
+        answer, shape = (
+            cross_entropy_and_dice(logits, F.avg_pool2d(masks, masks.shape[-1] // logits.shape[-1]))
+            for logits in (output.logits, output.shape)
+        )
+        return answer + self.SHAPE_WEIGHT * shape
 
     def probabilities(self, logits: Tensor, size: int) -> Tensor:
         return F.interpolate(logits.contiguous(), size, mode="bilinear").softmax(1)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from olva.paper.networks import Segmenter
 from olva.preprocessing.augmentation import affine_grid, warped
+from olva.preprocessing.geometry import bounds
 
 VIEWS = ((0.25, 1.12), (-0.25, 0.92))
 """Turns in radians, and zooms."""
@@ -29,9 +30,12 @@ def averaged_views(network: Segmenter, x: Tensor, plain: Tensor) -> Tensor:
 
 def islands(mask: Array) -> Array:
     """The pieces that are under a tenth of the largest."""
-    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
-    sizes = np.bincount(pieces[mask], minlength=1)
-    return mask & (sizes < sizes.max() / 10)[pieces]
+    found, box = np.zeros_like(mask), tuple(slice(*ends) for ends in bounds(mask))
+    if mask.any():
+        pieces, _ = ndimage.label(mask[box], np.ones((3, 3, 3)))
+        sizes = np.bincount(pieces[mask[box]])
+        found[box] = mask[box] & (sizes < sizes.max() / 10)[pieces]
+    return found
 
 
 def pruned(probabilities: Tensor, solid: list[int]) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from da_core.training import Trainer
+from da_core.training.loading import on_device
 from torch import Tensor
 
 from olva.default.pseudo_labels import PseudoLabels
@@ -34,13 +35,13 @@ def self_train(model: Model, source: Slices, labels: PseudoLabels, settings: Sel
         for at in translate.nonzero()[:, 0].tolist():
             wanted = labels.palettes[torch.randint(len(labels.palettes), ())]
             home[at] = translated(home[at], around[at], palettes[source.scan_of(int(rows[at]))], wanted)
-        x = torch.cat([home, labels.target.take(labels.rows[picked])[0]]).to(model.device)
-        classes = torch.cat([around[:, 1], labels.classes[picked]]).to(model.device)
+        x = on_device(torch.cat([home, labels.target.take(labels.rows[picked])[0]]), model.device)
+        classes = on_device(torch.cat([around[:, 1], labels.classes[picked]]), model.device)
         # What has the target's look keeps it. Repainting by a pseudo-label would also draw its errors into the slice.
         restyled = torch.cat([~translate, torch.zeros(m, dtype=torch.bool)])
-        x, masks = augmented(x, classes, model.classes, model.recipe.augmentation, restyled.to(model.device))
-        x[:m], masks[:m] = blended((x[:m], masks[:m]), (x[m:], masks[m:]), blend)
-        output = network.train()(x)
+        x, masks = augmented(x, classes, model.classes, model.recipe.augmentation, on_device(restyled, model.device))
+        x[:m], masks[:m] = blended((x[:m], masks[:m]), (x[m:], masks[m:]), on_device(blend, model.device))
+        output = network.learning_pass(x)
         fit, code = network.loss(output, masks), output.code
         total = fit + model.recipe.beta * kl_divergence(code.mean, code.log_variance)
         if settings.alpha:

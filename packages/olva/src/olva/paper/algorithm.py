@@ -16,11 +16,11 @@ from olva.training import Terms, batch, minimise
 
 def supervise(model: Model, source: Slices, trainer: Trainer) -> None:
     """VAE-0: L_sq + L_dice + β L_KL. The default network brings its own segmentation loss."""
-    network, schedule = model.network.train(), model.recipe.source
+    network, schedule = model.network, model.recipe.source
 
     def loss(_: int) -> tuple[Tensor, Terms]:
         x, masks = batch(model, *source.take(source.draw(schedule.batch)))
-        output = network(x)
+        output = network.learning_pass(x)
         fit, kl = network.loss(output, masks), kl_divergence(output.code.mean, output.code.log_variance)
         return fit + model.recipe.beta * kl, {"segmentation": fit, "kl": kl}
 

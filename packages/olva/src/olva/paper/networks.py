@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
+from da_core.models.devices import autocast
 from torch import Tensor, nn
 
 from olva.paper.losses import dice_loss, squared_error
@@ -35,6 +36,13 @@ class Output:
 
 class Segmenter(nn.Module):
     """As in the paper: one sigmoid map a structure. Masks are n × classes × size × size, background first."""
+
+    def learning_pass(self, x: Tensor) -> Output:
+        """`forward` for training, in mixed precision where that is faster. Losses get float32."""
+        with autocast(x.device):
+            found = self.train()(x)
+        code = Code(found.code.mean.float(), found.code.log_variance.float())
+        return Output(found.logits.float(), found.shape.float(), code)
 
     def loss(self, output: Output, masks: Tensor) -> Tensor:
         maps, wanted = output.logits.sigmoid(), masks[:, 1:]
