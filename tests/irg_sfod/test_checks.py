@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from da_core import Candidate
-from irg_sfod.boxes import Detections
-from irg_sfod.default.checks import Agreement, no_collapse, no_less_steady, overall
+from irg_sfod.boxes import UNSURE, Detections
+from irg_sfod.default.checks import Agreement, no_collapse, not_helped, overall, steadier, unsteady
+from irg_sfod.default.pseudo_labels import fused, pseudo_labels
+from irg_sfod.recipes import Labels
 
 BEFORE = Agreement(np.array([100.0, 100, 6]), np.array([70.0, 70, 3]))
 
@@ -23,11 +25,44 @@ def test_dropping_a_hard_class_does_not_raise_agreement():
     assert after < before
 
 
-def test_new_statistics_may_thin_a_class_out_only_for_a_clear_gain():
-    thinned = np.array([100.0, 100, 2])
-    assert no_less_steady(BEFORE, Agreement(BEFORE.expected, BEFORE.confirmed * 0.99)).passed
-    assert not no_less_steady(BEFORE, Agreement(thinned, np.array([70.0, 70, 1]))).passed
-    assert no_less_steady(BEFORE, Agreement(thinned, np.array([90.0, 90, 1]))).passed
+@pytest.mark.parametrize(
+    ("expected", "confirmed", "stays"),
+    [
+        ([100, 100, 6], [70, 69, 3], False),  # nothing to gain
+        ([100, 160, 6], [70, 112, 3], True),  # more, and as steady
+        ([100, 250, 6], [70, 112, 3], False),  # more, but mostly mistakes
+        ([100, 100, 2], [70, 70, 1], False),  # a class thins out
+        ([100, 100, 2], [90, 90, 1], True),  # for a clear gain
+    ],
+)
+def test_a_correction_must_show_a_benefit(expected, confirmed, stays):
+    assert all(check.passed for check in steadier(BEFORE, Agreement(np.array(expected), np.array(confirmed)))) == stays
+
+
+def test_only_a_class_that_gained_nothing_falls_back():
+    assert not_helped(BEFORE, Agreement(np.array([100.0, 160, 6]), np.array([68.0, 110, 4]))).tolist() == [0]
+
+
+def test_steady_answers_show_no_shift():
+    assert unsteady(BEFORE).passed
+    assert not unsteady(Agreement(BEFORE.expected, 0.9 * BEFORE.expected)).passed
+
+
+def test_fusing_views_by_hand():
+    box, other = np.array([0.0, 0, 10, 10]), np.array([30.0, 0, 40, 10])
+    first = Detections(np.stack([box, other]), np.array([0, 0]), np.array([0.9, 0.6]))
+    second = Detections(np.stack([box + 1, box]), np.array([0, 1]), np.array([0.3, 0.2]))
+    found = fused([first, second, first[np.array([], int)]])
+    assert found.corners == pytest.approx(np.stack([box + 0.25, other, box]))
+    assert (found.labels.tolist(), found.scores) == ([0, 0, 1], pytest.approx([0.4, 0.2, 0.2 / 3]))
+    assert not len(fused([first[np.array([], int)]] * 3))
+
+
+@pytest.mark.parametrize(("least", "faint"), [(1, 1), (2, UNSURE)])
+def test_a_faint_class_gets_pseudo_labels_from_its_own_threshold_unless_they_are_few(least, faint):
+    labels, scores = np.array([0, 0, 0, 1, 1, 1, 1]), np.array([0.99, 0.95, 0.5, 0.6, 0.4, 0.3, 0.06])
+    ((_, given),) = pseudo_labels([Detections(np.zeros((7, 4)), labels, scores)], 3, Labels(share=1, least=least))
+    assert given.tolist() == [0, 0, UNSURE, faint, UNSURE, UNSURE]
 
 
 @pytest.mark.parametrize(

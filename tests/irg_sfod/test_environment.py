@@ -9,6 +9,7 @@ from pathlib import Path
 import irg_sfod
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from irg_sfod import InputError, Options, environment
 from irg_sfod.synthetic import write_domain
@@ -146,3 +147,22 @@ def test_so_is_what_the_files_hold(verb, paths, message, builds, tmp_path):
     with pytest.raises(InputError, match=message):
         getattr(irg_sfod, verb)(*(tmp_path / path for path in paths), tmp_path / "out")
     assert not builds
+
+
+def test_one_worker_serves_many_calls_until_a_setting_changes_or_it_idles(tmp_path, monkeypatch):
+    from irg_sfod import worker
+
+    (python := tmp_path / "python").write_text(
+        f"#!{sys.executable}\nimport os, sys\nfrom irg_sfod import worker\ndel sys.argv[1:3]\n"
+        "worker._run = lambda job, _: os._exit(3) if job == 'fail' else os.getpid()\nworker.serve()"
+    )
+    python.chmod(0o755)
+    monkeypatch.setenv("IRG_SFOD_PYTHON", str(python))
+    assert (first := worker.call("pid")) == worker.call("pid")
+    with pytest.raises(RuntimeError, match="`fail` failed"):
+        worker.call("fail")
+    assert (second := worker.call("pid")) != first
+    monkeypatch.setenv("DA_CACHE", str(tmp_path))
+    monkeypatch.setattr(worker, "IDLE_SECONDS", 0)
+    assert (third := worker.call("pid")) != second
+    assert not psutil.wait_procs([p for p in psutil.Process().children() if p.pid == third], timeout=30)[1]

@@ -23,8 +23,19 @@ def test_a_box_follows_its_object_through_flip_and_zoom(seed):
     assert torch.allclose(corners, masks_to_boxes(strong.pixels[:1] > 127) + torch.tensor([0, 0, 1, 1]), atol=1)
 
 
+@given(st.integers(0, 1000), st.integers(0, 280), st.integers(0, 180))
+def test_a_crop_holds_its_object_wherever_that_lies(seed, left, top):
+    torch.manual_seed(seed)
+    pixels, box = torch.zeros(3, 200, 300, dtype=torch.uint8), torch.tensor([left, top, left + 12.0, top + 12])
+    pixels[:, top : top + 12, left : left + 12] = 255
+    strong = StrongView.of(pixels, Views(colour=False), 64, box)
+    corners, labels = strong.targets(box[None], torch.tensor([0]))
+    assert (strong.pixels.shape, labels.tolist()) == ((3, 64, 64), [0])
+    assert torch.allclose(corners, masks_to_boxes(strong.pixels[:1] > 127) + torch.tensor([0, 0, 1, 1]), atol=1)
+
+
 def test_objects_cropped_away_are_dropped_and_slivers_are_unsure():
-    view = StrongView(torch.zeros(3, 50, 50), torch.ones(4), torch.full([4], -20))
+    view = StrongView(torch.zeros(3, 50, 50), torch.ones(4), torch.full([4], -20), None)
     corners = torch.tensor([[0.0, 0, 10, 10], [0, 20, 25, 40], [15, 20, 45, 40]])
     assert view.targets(corners, torch.tensor([0, 1, 2]))[1].tolist() == [UNSURE, 2]
 

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import irg_sfod
 import numpy as np
@@ -8,15 +9,16 @@ from da_core.training import Trainer
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from irg_sfod import InputError, Options
-from irg_sfod.boxes import UNSURE, Detections
+from irg_sfod.boxes import UNSURE, overlaps
 from irg_sfod.default.adabn import adabn
-from irg_sfod.default.pseudo_labels import PerClassTeacher
+from irg_sfod.default.self_training import SelfTraining
+from irg_sfod.faster_rcnn.architectures import new_detector
 from irg_sfod.faster_rcnn.augmentation import StrongView
 from irg_sfod.faster_rcnn.conversion import built
-from irg_sfod.faster_rcnn.detector import Detector, Output
-from irg_sfod.io.images import plain_images
+from irg_sfod.faster_rcnn.sampling import Examples
+from irg_sfod.io.images import labelled_images, plain_images
 from irg_sfod.paper.algorithm import MeanTeacher
-from irg_sfod.recipes import RECIPES, Labels
+from irg_sfod.recipes import RECIPES, Graph, Labels, Teaching, Training, Views
 from irg_sfod.synthetic import write_domain
 from PIL import Image
 
@@ -47,13 +49,12 @@ def test_the_default_recipe_gains_in_fog_and_the_rare_small_class_survives(world
     assert after["ap50/cross"] > before["ap50/cross"] + 10
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert 'alt="Boxes before and after"' in page
-    assert 'alt="Relations before and after the graph"' in page
 
 
 @pytest.mark.parametrize("rate", [0.02, 1e12], ids=["collapse", "not finite"])
 def test_teaching_that_goes_wrong_is_undone(rate, world, tmp_path):
     teaching = {"epochs": 1, "steps": 4, "batch": 1, "keep": 0, "optimiser": {"kind": "adamw", "rate": rate}}
-    options = Options(settings={"shift": 0, "statistics": 0, "survey": 16, "teaching": teaching})
+    options = Options(settings={"shift": 0, "contrast": False, "statistics": 0, "survey": 16, "teaching": teaching})
     report = irg_sfod.adapt(world / "model", world / "clear", tmp_path / "out", options=options)
     assert report.verdict == "unchanged"
     assert "Not applied: self-training" in report.reason
@@ -73,6 +74,7 @@ def test_on_too_few_images_only_the_paper_recipe_adapts(world, tmp_path):
     report = irg_sfod.adapt(world / "model", world / "few", tmp_path / "paper", options=options)
     assert report.verdict == "adapted"
     assert len(report.curves["teach/loss_contrast"]) == 3
+    assert 'alt="Relations before and after the graph"' in (tmp_path / "paper/report.html").read_text("utf-8")
     assert weights(tmp_path / "default") == weights(world / "model") != weights(tmp_path / "paper")
 
 
@@ -106,15 +108,58 @@ def test_an_unsure_object_is_not_taught_as_background(detector, files):
     assert spared["loss_rpn_cls"] < forgotten["loss_rpn_cls"] / 2
 
 
-def test_a_faint_class_gets_pseudo_labels_only_from_its_own_threshold(detector, monkeypatch):
-    labels, scores = np.array([0, 0, 0, 1, 1, 1, 1]), np.array([0.99, 0.95, 0.5, 0.6, 0.4, 0.3, 0.06], np.float32)
-    monkeypatch.setattr(Detector, "detect", lambda *_: [Detections(np.zeros((7, 4)), labels, scores)])
-    output = Output(None, None, torch.zeros(7, 4), torch.tensor(labels), torch.tensor(scores))
-    ours = PerClassTeacher(detector, PAPER.model_copy(update={"labels": Labels(share=1, unsure=0.1)}), [])
-    ours.start_epoch()
-    assert MeanTeacher(detector, PAPER).pseudo_labels(output)[1].tolist() == [0, 0]
-    assert ours.pseudo_labels(output)[1].tolist() == [0, 0, UNSURE, 1, UNSURE, UNSURE]
-    assert ours.thresholds[2] == 0.9
+def test_a_class_without_pseudo_labels_is_not_taught_as_background(detector, files):
+    pixels = detector.read(files[0])
+    label, nothing = int(detector.run([pixels])[0].labels[0]), (torch.zeros(0, 4), torch.zeros(0, dtype=torch.long))
+    for untaught, sign in (([], 1), ([label], -1)):
+        loss = detector.losses(detector.features([pixels]), [nothing], untaught)["loss_cls"]
+        assert torch.autograd.grad(loss, detector.classifier.bias)[0][label].sign() == sign
+
+
+def test_a_mirrored_view_gives_boxes_in_the_images_own_place(detector, files):
+    plain, mirrored = (next(detector.detect(files, mirror=mirror)) for mirror in (False, True))
+    assert overlaps(plain.corners[:1], mirrored.corners).max() > 0.6
+
+
+def test_a_class_that_falls_back_is_labelled_by_the_other_detector(detector, world):
+    (blind := detector.copy()).classifier.bias.data[:-1] = -100
+    files = plain_images(world / "clear").items[:8]
+    (teaching := SelfTraining(blind, Teaching(), (detector, np.array([1])))).start_epoch(files)
+    assert {label for _, labels in teaching.examples.boxes for label in labels} - {UNSURE} <= {1}
+    assert any(len(labels) for _, labels in teaching.examples.boxes)
+
+
+def as_foreign(model, folded):
+    """Frozen and with no record of its site; with its statistics `folded` into the weights, as in the model zoo."""
+    config, weights = copy.deepcopy(model.config), dict(model.weights)
+    config["MODEL"]["RESNETS"]["NORM"] = "FrozenBN"
+    for layer in [name.removesuffix("running_mean") for name in weights if folded and "running_mean" in name]:
+        scale = weights[f"{layer}weight"] = weights[f"{layer}weight"] / np.sqrt(weights[f"{layer}running_var"] + 1e-5)
+        weights[f"{layer}bias"] = weights[f"{layer}bias"] - scale * weights[f"{layer}running_mean"]
+        weights[f"{layer}running_mean"], weights[f"{layer}running_var"] = 0 * scale, 0 * scale + 1
+    return replace(model, config=config, weights=weights, site=None)
+
+
+@pytest.mark.parametrize(("folded", "correction"), [(False, "AdaBN"), (True, "contrast")])
+def test_a_frozen_detector_is_corrected_in_fog(folded, correction, world, tmp_path):
+    model = as_foreign(irg_sfod.load(world / "model"), folded)
+    options = Options(settings={"teaching": {"epochs": 0}, "survey": 48, "contrast": folded})
+    assert irg_sfod.adapt(model, world / "fog", tmp_path / "out", options=options).chosen == correction
+    before, after = (irg_sfod.evaluate(one, world / "test").headline for one in (model, tmp_path / "out"))
+    assert after > before + 5
+
+
+def test_small_objects_get_a_finer_pyramid_and_are_learnt_on_crops(tmp_path):
+    images, boxes = np.zeros((2, 400, 500, 3), np.uint8), np.array([[100, 100, 112, 112], [300, 50, 330, 80]])
+    data = labelled_images((images, [{"boxes": boxes, "labels": [0, 1]}] * 2), ())
+    detector = new_detector(data, Training(), torch.device("cpu"))
+    anchors, scale = np.ravel(detector.config.MODEL.ANCHOR_GENERATOR.SIZES), detector.scale((500, 400))
+    assert detector.config.MODEL.ROI_HEADS.IN_FEATURES == ["p2"]
+    assert anchors[[0, -1]] == pytest.approx([12 * scale, 30 * scale], abs=0.1)
+    torch.manual_seed(0)
+    batch = Examples.of(detector, data, Views()).batch([0, 1] * 4)
+    assert {one.view.pixels.shape for one in batch} == {(3, 192, 192)}
+    assert sum(len(one.targets[1]) > 0 for one in batch) > len(batch) / 2
 
 
 def test_padding_stays_out_of_the_statistics(detector, tmp_path):
@@ -147,8 +192,8 @@ def test_a_batch_has_one_graph_an_image_even_with_no_pseudo_label(detector, file
 
 
 def test_an_interrupted_run_resumes_to_the_same_teacher(detector, files, monkeypatch):
-    settings = RECIPES["default"].teaching.model_copy(update={"epochs": 1, "steps": 2, "batch": 1})
-    losses, calls = MeanTeacher.losses, []
+    settings = RECIPES["default"].teaching.model_copy(update={"epochs": 1, "steps": 2, "batch": 1, "graph": Graph()})
+    losses, calls = SelfTraining.step_losses, []
 
     def interrupted_once(*arguments):
         calls.append(None)
@@ -159,10 +204,10 @@ def test_an_interrupted_run_resumes_to_the_same_teacher(detector, files, monkeyp
     def teach(checkpoint_seconds):
         trainer = Trainer.start(Options(), "resume")
         trainer.checkpoint_seconds = checkpoint_seconds
-        (teaching := PerClassTeacher(detector, settings, files)).fit(files, trainer)
+        (teaching := SelfTraining(detector, settings)).fit(files, trainer)
         return copy.deepcopy(teaching.teacher.network.state_dict())
 
-    monkeypatch.setattr(MeanTeacher, "losses", interrupted_once)
+    monkeypatch.setattr(SelfTraining, "step_losses", interrupted_once)
     whole = teach(1000)
     with pytest.raises(KeyboardInterrupt):
         teach(0)

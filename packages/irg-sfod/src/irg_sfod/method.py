@@ -17,7 +17,7 @@ from irg_sfod.recipes import RECIPES
 from irg_sfod.task import Detection
 from irg_sfod.worker import call
 
-UNTESTED = "The detector holds no record of its own site, so whether these images differ from it was not tested."
+UNTESTED = "The detector holds no record of its own site, so only its answers could show a shift."
 
 
 class IrgSfod(Method[SavedDetector]):

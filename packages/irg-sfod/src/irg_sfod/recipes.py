@@ -19,21 +19,28 @@ class Optimiser(Settings):
 
 
 class Views(Settings):
-    """How images vary in training. `zoom` is the largest factor, in or out; `colour` includes blur."""
+    """How images vary in training. `zoom` is the largest factor, in or out; `colour` includes blur.
+
+    With `crop`, where objects are small, each image of a batch makes way for two crops.
+    """
 
     flip: bool = True
     zoom: Annotated[float, Field(ge=1, le=4)] = 1.4
     colour: bool = True
     erase: bool = False
+    crop: bool = True
 
 
 class Training(Settings):
-    """`backbone` is a timm ResNet or a folder that holds one. `size` is the shorter side; unset, it suits the boxes."""
+    """`backbone` is a timm ResNet or a folder that holds one. `size` is the shorter side.
+
+    Unset, `size` suits the boxes, and `steps` is 400, or 800 on crops.
+    """
 
     architecture: Literal["slim", "c4"] = "slim"
     backbone: str = "resnet18.a1_in1k"
     size: Annotated[int, Field(ge=32, le=4096)] | None = None
-    steps: PositiveInt = 400
+    steps: PositiveInt | None = None
     batch: PositiveInt = 4
     optimiser: Optimiser = Optimiser()
     views: Views = Views()
@@ -43,13 +50,14 @@ class Labels(Settings):
     """Which of the teacher's detections become pseudo-labels.
 
     Those above a threshold are objects. The `fixed` rule uses `threshold`. The `per-class` rule sets one for each
-    class, to pass `share` of the objects that the teacher's scores add up to. Those from `unsure` up to the
-    threshold count neither as objects nor as background.
+    class, to pass `share` of the objects that the teacher's scores add up to, if that is at least `least`. Those
+    from `unsure` up to the threshold count neither as objects nor as background.
     """
 
     rule: Literal["fixed", "per-class"] = "per-class"
     threshold: Share = 0.9
     share: Annotated[float, Field(gt=0, le=1)] = 0.8
+    least: PositiveInt = 20
     unsure: Share = 0.1
 
 
@@ -83,7 +91,7 @@ _WITHOUT_GRAPH = Graph(distillation=0, contrast=0)
 
 
 class Recipe(Settings):
-    """AdaBN reaches the first `statistics` stages. It and the checks use a sample of `survey` images.
+    """`contrast` corrects the input, and AdaBN the first `statistics` stages. They and the checks use `survey` images.
 
     A target that has moved by less than `shift` is left alone; at 0, none is. With `--labels`, `learning` follows
     `teaching`, and each of its steps takes a batch of labelled images and a batch of the others.
@@ -91,6 +99,7 @@ class Recipe(Settings):
 
     training: Training = Training()
     shift: Share = 0.25
+    contrast: bool = True
     statistics: Annotated[int, Field(ge=0, le=5)] = 2
     teaching: Teaching = Teaching()
     learning: Teaching = Teaching(batch=2, keep=0, optimiser=Optimiser(rate=2e-4), graph=_WITHOUT_GRAPH)
@@ -107,9 +116,10 @@ _PAPER = Recipe(
         steps=70_000,
         batch=1,
         optimiser=_SGD.model_copy(update={"schedule": "drop"}),
-        views=Views(zoom=1, colour=False),
+        views=Views(zoom=1, colour=False, crop=False),
     ),
     shift=0,
+    contrast=False,
     statistics=0,
     teaching=Teaching(
         epochs=10,
@@ -117,7 +127,7 @@ _PAPER = Recipe(
         batch=1,
         keep=0.9,
         optimiser=_SGD,
-        views=Views(flip=False, zoom=1, erase=True),
+        views=Views(flip=False, zoom=1, erase=True, crop=False),
         labels=Labels(rule="fixed", threshold=0.9, unsure=1),
         graph=Graph(distillation=1, contrast=1, proposals=300),
     ),

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from da_core import Check
@@ -11,11 +12,15 @@ from da_core.data import Array
 from irg_sfod.boxes import Detections, overlaps
 from irg_sfod.recipes import MOST_SKIPPED
 
+if TYPE_CHECKING:
+    from irg_sfod.faster_rcnn.detector import Detector
+
 SECOND_ZOOM, LEAST_IMAGES = 0.8, 16
 # A class with fewer confirmed objects than this gives no evidence.
 LEAST_CONFIRMED = 2
 LEAST_KEPT, HALF_WEIGHT_AT = 0.5, 20
 AGREEMENT_NOISE, LEAST_RISE, FIT_NOISE = 0.02, 1e-4, 1
+LEAST_GROWTH, RISE_WEIGHT, AT_HOME = 0.15, 5, 0.75
 AGREEMENT = "the share of detections that return in a smaller view of the same image"
 
 
@@ -38,6 +43,10 @@ class Agreement:
         echoes = np.concatenate([_echoes(*pair) for pair in pairs])
         return cls(np.bincount(labels, scores, classes), np.bincount(labels, scores * echoes, classes), first)
 
+    @classmethod
+    def measured(cls, detector: "Detector", files: Sequence[Path]) -> Self:
+        return cls.of(list(detector.detect(files)), list(detector.detect(files, SECOND_ZOOM)), len(detector.classes))
+
     @property
     def mix(self) -> Array:
         return self.expected / max(self.expected.sum(), 1e-9)
@@ -53,9 +62,7 @@ def overall(*detectors: Agreement) -> Array:
 
     The weights are the same for all the detectors, so dropping a hard class cannot pay.
     """
-    counts = np.max([detector.expected for detector in detectors], 0)
-    weights = counts / (counts + HALF_WEIGHT_AT)
-    return np.array([detector.by_class @ weights for detector in detectors]) / max(weights.sum(), 1e-9)
+    return np.array([detector.by_class for detector in detectors]) @ _weights(*detectors)
 
 
 def enough_images(count: int) -> Check:
@@ -74,15 +81,35 @@ def fits_labels(gain: float) -> Check:
     return Check("fit to the labels", meaning, gain, at_least=-FIT_NOISE, objection=objection)
 
 
-def no_less_steady(before: Agreement, after: Agreement) -> Check:
-    """AdaBN learns nothing from the detector's answers, and so need not prove a gain.
+def steadier(before: Agreement, after: Agreement) -> list[Check]:
+    """A correction that learns nothing from the detector's answers must steady them, or find more at no such cost.
 
-    It must prove one if a class thins out: that is right only if its detections had been mistakes.
+    A class may thin out only if they get steadier: that is right only if its detections had been mistakes.
     """
     earlier, later = overall(before, after)
     least = earlier + (AGREEMENT_NOISE if _kept(before, after).min() < LEAST_KEPT else -AGREEMENT_NOISE)
-    objection = "Detections were no steadier with the target's statistics."
-    return Check("agreement", AGREEMENT.capitalize(), later, at_least=max(least, LEAST_RISE), objection=objection)
+    objection = "Detections were no steadier with this correction."
+    growth = np.log((after.confirmed + LEAST_CONFIRMED) / (before.confirmed + LEAST_CONFIRMED)) @ _weights(
+        before, after
+    )
+    meaning = f"The growth of steady detections, or {RISE_WEIGHT} times the rise in agreement"
+    benefit = max(growth, RISE_WEIGHT * (later - earlier))
+    return [
+        Check("agreement", AGREEMENT.capitalize(), later, at_least=max(least, LEAST_RISE), objection=objection),
+        Check("benefit", meaning, benefit, at_least=LEAST_GROWTH, objection="It changed too little to be worth it."),
+    ]
+
+
+def not_helped(before: Agreement, after: Agreement) -> Array:
+    """The classes that the detector found as steadily before, and no fewer of."""
+    steady, many = before.by_class >= after.by_class, before.confirmed >= (1 - LEAST_GROWTH) * after.confirmed
+    return np.flatnonzero(steady & many & (before.confirmed >= LEAST_CONFIRMED))
+
+
+def unsteady(found: Agreement) -> Check:
+    """For a detector with no record of its site, whose answers alone can show that it is not at home."""
+    objection = "The detector is as steady here as one is at its own site, so there is no shift to correct."
+    return Check("shift", AGREEMENT.capitalize(), overall(found)[0], at_most=AT_HOME, objection=objection)
 
 
 def no_collapse(before: Agreement, after: Agreement, classes: Sequence[str], skipped: float) -> list[Check]:
@@ -100,6 +127,12 @@ def no_collapse(before: Agreement, after: Agreement, classes: Sequence[str], ski
         Check("class mix", "The share of the class mix that moved", moved, at_most=1 / 3, objection=mixed),
         Check("rise in agreement", f"The rise in {AGREEMENT}", rise, at_least=LEAST_RISE, objection=flat),
     ]
+
+
+def _weights(*detectors: Agreement) -> Array:
+    counts = np.max([detector.expected for detector in detectors], 0)
+    weights = counts / (counts + HALF_WEIGHT_AT)
+    return weights / max(weights.sum(), 1e-9)
 
 
 def _kept(before: Agreement, after: Agreement) -> Array:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from da_core import Candidate, Options
 from da_core.report import Curves
 from da_core.training import Trainer
@@ -13,31 +12,29 @@ from torch import Tensor
 
 from irg_sfod.boxes import Detections, LabelledImages, Objects
 from irg_sfod.default import checks
-from irg_sfod.default.pseudo_labels import PerClassTeacher
-from irg_sfod.faster_rcnn.augmentation import StrongView
+from irg_sfod.default.self_training import SelfTraining
 from irg_sfod.faster_rcnn.conversion import built, saved
 from irg_sfod.faster_rcnn.detector import Detector
-from irg_sfod.faster_rcnn.training import supervised_losses
+from irg_sfod.faster_rcnn.sampling import Examples, detection_losses
 from irg_sfod.io.models import SavedDetector
 from irg_sfod.metrics import box_scores
 from irg_sfod.recipes import Recipe, Teaching
 
 
-class LabelledTeacher(PerClassTeacher):
-    """Each step adds a batch of labelled images. With no `sample` of unlabelled ones, it is plain fine-tuning."""
+class LabelledTeacher(SelfTraining):
+    """Each step adds a batch of labelled images. Without `others` that have no labels, it is plain fine-tuning."""
 
-    def __init__(self, start: Detector, settings: Teaching, sample: Sequence[Path], data: LabelledImages) -> None:
-        super().__init__(start, settings, sample)
-        self.data = data
+    def __init__(self, start: Detector, settings: Teaching, data: LabelledImages, others: bool) -> None:
+        super().__init__(start, settings)
+        self.labelled, self.others = Examples.of(start, data, settings.views), others
 
-    def start_epoch(self) -> None:
-        if self.sample:
-            super().start_epoch()
+    def start_epoch(self, files: Sequence[Path]) -> None:
+        if self.others:
+            super().start_epoch(files)
 
-    def losses(self, weak: Sequence[Tensor], strong: Sequence[StrongView]) -> dict[str, Tensor]:
-        rows = torch.randperm(len(self.data))[: self.settings.batch].tolist()
-        labelled = supervised_losses(self.student, self.data, rows, self.settings.views)
-        others = super().losses(weak, strong) if self.sample else {}
+    def step_losses(self, files: Sequence[Path]) -> dict[str, Tensor]:
+        labelled = detection_losses(self.student, self.labelled.batch(self.labelled.draw(self.settings.batch)))
+        others = super().step_losses(files) if self.others else {}
         return others | {f"labelled_{name}": loss for name, loss in labelled.items()}
 
 
@@ -45,10 +42,11 @@ def learn(
     model: SavedDetector, data: LabelledImages, others: Sequence[Path], recipe: Recipe, options: Options, identity: str
 ) -> tuple[Candidate[SavedDetector], Curves]:
     """`data` has the detector's own classes."""
-    start, trainer = built(model, options.device), Trainer.start(options, identity)
-    sample = [others[index] for index in torch.randperm(len(others))[: recipe.survey].tolist()]
+    start, trainer = built(model, options.device).fast(), Trainer.start(options, identity)
     before = list(start.detect(data.inputs.items))
-    teaching = LabelledTeacher(start, recipe.learning, sample, sparing(data, before, recipe.learning.labels.unsure))
+    teaching = LabelledTeacher(
+        start, recipe.learning, sparing(data, before, recipe.learning.labels.unsure), bool(others)
+    )
     skipped = teaching.fit(others or data.inputs.items, trainer, "learn")
     after = list(teaching.teacher.detect(data.inputs.items))
     earlier, later = (box_scores(found, model.classes, data).headline for found in (before, after))

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from da_core import InputError
+from da_core.data import Array
 from da_core.data.images import upright_size
 from da_core.models.backbones import load_backbone
 from detectron2.config import CfgNode, get_cfg
 
 from irg_sfod.boxes import LabelledImages, areas
 from irg_sfod.faster_rcnn.detector import Detector
+from irg_sfod.faster_rcnn.sampling import crop_side
 from irg_sfod.io.checkpoints import load_exactly
 from irg_sfod.recipes import Training
 
@@ -38,6 +40,13 @@ SLIM = {
         "CLS_AGNOSTIC_BBOX_REG": True,
     },
 }
+# For small objects, the heads read the pyramid one level lower.
+FINE = {
+    "RESNETS": {"OUT_FEATURES": ["res2", "res3", "res4", "res5"]},
+    "FPN": {"IN_FEATURES": ["res2", "res3", "res4", "res5"]},
+    "RPN": {"IN_FEATURES": ["p2", "p3", "p4"]},
+    "ROI_HEADS": {"IN_FEATURES": ["p2"], "BATCH_SIZE_PER_IMAGE": 48},
+}
 # The paper's detector is detectron2's default but for these.
 C4 = {"ANCHOR_GENERATOR": {"SIZES": [[128, 256, 512]]}, "RPN": {"POST_NMS_TOPK_TEST": 300}}
 
@@ -51,11 +60,14 @@ def new_detector(data: LabelledImages, training: Training, device: torch.device)
     resnet: Any = load_backbone(training.backbone)
     config = get_cfg()
     config.MODEL.merge_from_other_cfg(CfgNode(SLIM if training.architecture == "slim" else C4))
+    sides, labels, shapes = _relative_sizes(data)
+    size = training.size or suitable_size(sides, labels)
     if training.architecture == "slim":
         _make_room(config, data)
+        if crop_side(size * sides, size**2 * float(np.median(shapes))):
+            _look_closer(config, size * sides)
     _match_backbone(config, resnet, training)
     config.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
-    size = training.size or suitable_size(data)
     config.INPUT.MIN_SIZE_TRAIN, config.INPUT.MIN_SIZE_TEST = (size,), size
     config.INPUT.MAX_SIZE_TRAIN = config.INPUT.MAX_SIZE_TEST = size * 1333 // 600
     detector = Detector.build(config, data.classes, device)
@@ -65,15 +77,26 @@ def new_detector(data: LabelledImages, training: Training, device: torch.device)
     return detector
 
 
-def suitable_size(data: LabelledImages) -> int:
+def suitable_size(sides: Array, labels: Array) -> int:
     """The shorter side at which the typical object of the smallest class is about as large as the smallest anchor."""
-    shorter = [min(upright_size(file)) for file in data.inputs.items]
-    sides = np.concatenate(
-        [areas(image.corners) ** 0.5 / side for image, side in zip(data.labels, shorter, strict=True)]
-    )
-    labels = np.concatenate([image.labels for image in data.labels])
     smallest = min(np.median(sides[labels == label]) for label in np.unique(labels))
     return int(np.clip(32 * round(SMALLEST_OBJECT / smallest / 32), *SIZES))
+
+
+def _relative_sizes(data: LabelledImages) -> tuple[Array, Array, Array]:
+    """Each box's side and label, and each image's area, where an image's shorter side is 1."""
+    sizes = np.array([upright_size(file) for file in data.inputs.items])
+    sides = [areas(image.corners) ** 0.5 / side for image, side in zip(data.labels, sizes.min(1), strict=True)]
+    return np.concatenate(sides), np.concatenate([image.labels for image in data.labels]), sizes.max(1) / sizes.min(1)
+
+
+def _look_closer(config: CfgNode, sides: Array) -> None:
+    """Anchors spread evenly over the boxes' sizes, two a level. Small objects are missed by few proposals."""
+    config.MODEL.merge_from_other_cfg(CfgNode(FINE))
+    anchors = np.geomspace(*np.quantile(sides, [0.05, 0.99]).clip(4), 6).round(1)
+    config.MODEL.ANCHOR_GENERATOR.SIZES = anchors.reshape(3, 2).tolist()
+    config.MODEL.RPN.PRE_NMS_TOPK_TEST *= 3
+    config.MODEL.RPN.POST_NMS_TOPK_TEST *= 3
 
 
 def _make_room(config: CfgNode, data: LabelledImages) -> None:

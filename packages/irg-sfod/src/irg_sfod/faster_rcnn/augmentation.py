@@ -35,27 +35,38 @@ _ERASE = v2.Compose(
 
 @dataclass(frozen=True)
 class StrongView:
-    """An altered image of the same size, in which a point p of the original lies at p · scale + offset."""
+    """An altered image, in which a point p of the original lies at p · scale + offset.
+
+    `plain` is the same view in its own colours.
+    """
 
     pixels: Tensor
     scale: Tensor
     offset: Tensor
+    plain: Tensor
 
     @classmethod
-    def of(cls, pixels: Tensor, views: Views) -> Self:
-        size = torch.tensor(pixels.shape[1:])
-        zoomed = (size * views.zoom ** (2 * torch.rand(()) - 1)).round().long().clamp_min(1)
-        before = ((size - zoomed) * torch.rand(2)).round().long()
+    def of(cls, pixels: Tensor, views: Views, side: int | None = None, focus: Tensor | None = None) -> Self:
+        """Of the original's size, or a crop of at most `side` that holds the box `focus`."""
+        whole = torch.tensor(pixels.shape[1:])
+        zoomed = (whole * views.zoom ** (2 * torch.rand(()) - 1)).round().long().clamp_min(1)
+        size, place = whole.clamp(max=side) if side else whole, torch.rand(2)
+        before = (play := size - zoomed) * place
+        if side and focus is not None:
+            centre = focus.view(2, 2).mean(0).flip(0) * zoomed / whole
+            before = (size * (0.15 + 0.7 * place) - centre).clamp(play.clamp(max=0), play.clamp(min=0))
+        before = before.round().long()
         (top, left), (bottom, right) = before.tolist(), (size - zoomed - before).tolist()
-        padding = (left, right, top, bottom)  # crops where it is negative
-        fill = pixels.float().mean((1, 2), keepdim=True).short()
-        pixels = (F.pad(v2.functional.resize(pixels, zoomed.tolist()) - fill, padding) + fill).byte()
+        fill = pixels[:, ::4, ::4].float().mean((1, 2)).round().tolist()
+        cut = [min(margin, 0) for margin in (left, right, top, bottom)]
+        added = [max(margin, 0) for margin in (left, top, right, bottom)]
+        plain = pixels = v2.functional.pad(F.pad(v2.functional.resize(pixels, zoomed.tolist()), cut), added, fill)
         if views.colour and size.min() > BLUR_RADIUS:
             pixels = _COLOUR(pixels)
         if views.erase:
             erased = _ERASE(torch.zeros_like(pixels[:1])).bool()
             pixels = torch.where(erased, torch.randint_like(pixels, 256), pixels)
-        return cls(pixels, (zoomed / size).flip(0).repeat(2), before.flip(0).repeat(2))
+        return cls(pixels, (zoomed / whole).flip(0).repeat(2), before.flip(0).repeat(2), plain)
 
     def place(self, corners: Tensor) -> tuple[Tensor, Tensor]:
         """Where boxes of the original lie in this view, and the share of each that is still in the frame."""

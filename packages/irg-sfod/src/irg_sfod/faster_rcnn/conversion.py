@@ -1,13 +1,14 @@
 """Between a `SavedDetector`'s plain values and detectron2's own configs and networks."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 from da_core import InputError
-from da_core.console import notes, progress
+from da_core.console import notes
 from da_core.errors import reading
 from da_core.models.devices import pick_device
 from da_core.storage.outputs import staged
@@ -26,14 +27,14 @@ def saved(detector: Detector) -> SavedDetector:
 
 
 def built(model: SavedDetector, device: str) -> Detector:
-    with reading(model.origin, "a detector", "Correct its config."):
+    with reading(model.origin, "a detector", "Correct its config.") if model.origin.exists() else nullcontext():
         detector = Detector.build(_over(get_cfg(), model.config), model.classes, pick_device(device))
     load_exactly(detector.network, {name: torch.tensor(value) for name, value in model.weights.items()}, model.origin)
     return detector
 
 
 def detect(model: SavedDetector, files: Sequence[Path], device: str) -> list[Detections]:
-    return list(built(model, device).detect(progress(files, "detecting")))
+    return list(built(model, device).detect(files))
 
 
 def export(model: SavedDetector, out: Path) -> None:

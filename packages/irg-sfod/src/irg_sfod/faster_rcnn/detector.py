@@ -1,14 +1,17 @@
 """A detectron2 Faster R-CNN, taken apart so that one pass through the backbone serves every loss."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
+from da_core.console import progress
 from da_core.data.images import open_image, upright_size
+from da_core.models.devices import autocast
+from da_core.training.loading import Loader
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.modeling.roi_heads import Res5ROIHeads
@@ -23,7 +26,7 @@ from irg_sfod.boxes import UNSURE, Detections
 from irg_sfod.faster_rcnn.augmentation import Targets
 
 # On a CPU, batches larger than this are no faster.
-BATCH_PIXELS = 250_000
+BATCH_PIXELS, READ_TOGETHER = 250_000, 8
 BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
@@ -46,11 +49,15 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Detector:
-    """`network` is detectron2's `GeneralizedRCNN`, C4 or FPN. Mask and keypoint heads are carried, and never run."""
+    """`network` is detectron2's `GeneralizedRCNN`, C4 or FPN. Mask and keypoint heads are carried, and never run.
+
+    With `mixed_precision` the backbone may run in bfloat16. Boxes never do: it cannot tell pixel 300 from 301.
+    """
 
     config: CfgNode
     classes: tuple[str, ...]
     network: Any
+    mixed_precision: bool = False
 
     @classmethod
     def build(cls, config: CfgNode, classes: Sequence[str], device: torch.device) -> Self:
@@ -66,6 +73,9 @@ class Detector:
     def copy(self) -> Self:
         return replace(self, network=copy.deepcopy(self.network))
 
+    def fast(self) -> Self:
+        return replace(self, mixed_precision=True)
+
     @property
     def device(self) -> torch.device:
         return self.network.device
@@ -75,11 +85,13 @@ class Detector:
         """From region features to class logits, background last."""
         return self.network.roi_heads.box_predictor.cls_score
 
-    def read(self, file: Path, zoom: float = 1) -> Tensor:
-        """An image at the size that the config tests at."""
+    def scale(self, size: Sequence[int]) -> float:
+        """From an image's size to the one that the config tests at."""
         shorter, longest = self.config.INPUT.MIN_SIZE_TEST, self.config.INPUT.MAX_SIZE_TEST
-        size = upright_size(file)
-        scale = zoom * (min(shorter / min(size), longest / max(size)) if shorter else 1)
+        return min(shorter / min(size), longest / max(size)) if shorter else 1
+
+    def read(self, file: Path, zoom: float = 1) -> Tensor:
+        scale = zoom * self.scale(size := upright_size(file))
         width, height = (max(int(side * scale + 0.5), 1) for side in size)
         image = open_image(file, at_least=2 * min(width, height))
         return pil_to_tensor(image.resize((width, height), Image.Resampling.BILINEAR))
@@ -93,7 +105,9 @@ class Detector:
 
     def features(self, pixels: Sequence[Tensor]) -> Features:
         images = self.batch(pixels)
-        return Features(images, self.network.backbone(images.tensor))
+        with autocast(self.device, self.mixed_precision):
+            maps = self.network.backbone(images.tensor)
+        return Features(images, {name: level.float() for name, level in maps.items()})
 
     def regions(self, features: Features, corners: Sequence[Tensor]) -> Tensor:
         """The box head's features of each image's boxes, one row a box."""
@@ -117,20 +131,28 @@ class Detector:
             for boxes, rows, image in zip(corners, regions.split(list(map(len, corners))), found, strict=True)
         ]
 
-    def detect(self, files: Iterable[Path], zoom: float = 1) -> Iterator[Detections]:
+    def detect(self, files: Sequence[Path], zoom: float = 1, mirror: bool = False) -> Iterator[Detections]:
         """Detections in each file's own pixels.
 
         Only images of one size share a batch: padding would make a result depend on the images beside it.
         """
-        loaded = ((self.read(file, zoom), upright_size(file)) for file in files)
+        reading = Loader.over(lambda file: (self.read(file, zoom), upright_size(file)), files, READ_TOGETHER)
+        loaded = chain.from_iterable(progress(reading, "detecting"))
         for (height, width), alike in groupby(loaded, lambda image: image[0].shape[1:]):
             while batch := list(islice(alike, max(BATCH_PIXELS // (height * width), 1))):
-                for output, (_, size) in zip(self.run([pixels for pixels, _ in batch]), batch, strict=True):
+                outputs = self.run([pixels.flip(2) if mirror else pixels for pixels, _ in batch])
+                for output, (_, size) in zip(outputs, batch, strict=True):
                     corners, labels, scores = (part.numpy(force=True) for part in output[2:])
+                    corners = corners[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0] if mirror else corners
                     yield Detections(corners * ([size[0] / width, size[1] / height] * 2), labels, scores)
 
-    def losses(self, features: Features, examples: Sequence[Targets]) -> dict[str, Tensor]:
-        """Faster R-CNN's four terms, in which nothing that overlaps an unsure region counts as background."""
+    def losses(
+        self, features: Features, examples: Sequence[Targets], untaught: Sequence[int] = ()
+    ) -> dict[str, Tensor]:
+        """Faster R-CNN's four terms, in which nothing that overlaps an unsure region counts as background.
+
+        The classes in `untaught` are not told from the background, so nothing is learnt about them.
+        """
         targets, unsure = [], []
         for example, size in zip(examples, features.images.image_sizes, strict=True):
             corners, labels = (part.to(self.device) for part in example)
@@ -145,7 +167,12 @@ class Detector:
                 clear = ~_touches(image.proposal_boxes.tensor, spared, heads.proposal_matcher)
                 sampled.append(image[clear | (image.gt_classes < heads.num_classes)])
             regions = self.regions(features, [image.proposal_boxes.tensor for image in sampled])
-            return losses | heads.box_predictor.losses(heads.box_predictor(regions), sampled)
+            logits, deltas = heads.box_predictor(regions)
+            if untaught:
+                background = logits[:, [*untaught, -1]].logsumexp(1, keepdim=True)
+                logits = torch.cat([logits[:, :-1], background], 1)
+                logits[:, untaught] = -1e4
+            return losses | heads.box_predictor.losses((logits, deltas), sampled)
 
     def _propose(
         self, features: Features, targets: Sequence[Instances], unsure: Sequence[Tensor]

@@ -4,6 +4,7 @@ An EMA teacher gives pseudo-labels on a weak view of each image, and the student
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -30,16 +31,16 @@ class MeanTeacher(nn.Module):
         for layer in self.student.network.modules():
             layer.training = not isinstance(layer, BatchNorm)  # normalisation stays frozen
 
-    def start_epoch(self) -> None:
-        """The paper's threshold is fixed, so there is nothing to prepare."""
+    def start_epoch(self, files: Sequence[Path]) -> None:
+        """The paper's teacher labels each image as it comes, so there is nothing to prepare."""
+
+    def step_losses(self, files: Sequence[Path]) -> dict[str, Tensor]:
+        weak = [pixels.flip(2) if flips(self.settings.views) else pixels for pixels in map(self.teacher.read, files)]
+        return self.losses(weak, [StrongView.of(pixels, self.settings.views) for pixels in weak])
 
     def pseudo_labels(self, output: Output) -> Targets:
         sure = output.scores > self.settings.labels.threshold
         return output.corners[sure], output.labels[sure]
-
-    def nodes(self, output: Output, view: StrongView) -> tuple[Tensor, Tensor]:
-        """The teacher's best proposals, which the student pools too, and the teacher's features of them."""
-        return output.proposals[: self.settings.graph.proposals], output.regions[: self.settings.graph.proposals]
 
     def losses(self, weak: Sequence[Tensor], strong: Sequence[StrongView]) -> dict[str, Tensor]:
         """L_det, and L_GD and L_GC where they have a weight. Each network's backbone runs once."""
@@ -47,14 +48,13 @@ class MeanTeacher(nn.Module):
         features = self.student.features([view.pixels for view in strong])
         losses = self.student.losses(features, [view.targets(*self.pseudo_labels(output)) for output, view in pairs])
         if self.heads:
-            losses |= self._graph_losses(self.heads, features, [self.nodes(*pair) for pair in pairs])
+            losses |= self.graph_losses(self.heads, features, [output for output, _ in pairs])
         return losses
 
-    def _graph_losses(
-        self, heads: GraphHeads, features: Features, nodes: Sequence[tuple[Tensor, Tensor]]
-    ) -> dict[str, Tensor]:
-        """One graph an image; the mean over the images that have any proposal."""
-        (corners, taught), weights = zip(*nodes, strict=True), self.settings.graph
+    def graph_losses(self, heads: GraphHeads, features: Features, outputs: Sequence[Output]) -> dict[str, Tensor]:
+        """One graph an image, over the teacher's best proposals; the mean over the images that have any."""
+        most = (weights := self.settings.graph).proposals
+        corners, taught = zip(*((output.proposals[:most], output.regions[:most]) for output in outputs), strict=True)
         learnt = self.student.regions(features, corners).split(list(map(len, corners)))
         if not (terms := [self._one_graph(heads, *pair) for pair in zip(learnt, taught, strict=True) if len(pair[0])]):
             return {}
@@ -85,13 +85,14 @@ class MeanTeacher(nn.Module):
         order = batches(len(files), settings.epochs * epoch, settings.batch)
         optimiser = GuardedOptimiser(self, settings.optimiser, len(order))
 
+        @cache
+        def start(first: int) -> None:
+            """Once an epoch, and when a run resumes within one."""
+            self.start_epoch(list(dict.fromkeys(files[row] for rows in order[first : first + epoch] for row in rows)))
+
         def step(index: int) -> Mapping[str, Tensor]:
-            if index % epoch == 0:
-                self.start_epoch()
-            weak = [self.teacher.read(files[position]) for position in order[index]]
-            weak = [pixels.flip(2) if flips(settings.views) else pixels for pixels in weak]
-            strong = [StrongView.of(pixels, settings.views) for pixels in weak]
-            losses = optimiser.step(index, lambda: self.losses(weak, strong))
+            start(index - index % epoch)
+            losses = optimiser.step(index, lambda: self.step_losses([files[row] for row in order[index]]))
             # Only once an epoch: a teacher that follows every step learns its own mistakes.
             if (index + 1) % epoch == 0:
                 self._update_ema()
