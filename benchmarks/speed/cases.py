@@ -1,5 +1,9 @@
 """What a speed case is, and how it is measured."""
 
+import os
+import subprocess
+import sys
+import sysconfig
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +15,7 @@ import numpy as np
 from speed.memory import Rise
 
 Work = Callable[[], Any]
-OURS, LIMIT = "ours", "limit"
+OURS, LIMIT, ALSO = "ours", "limit", "also "
 MOST_ROUNDS, SECONDS = 9, 6
 
 
@@ -35,7 +39,7 @@ class Contest:
     """Ways to do one job. Each is called several times, must start afresh, and returns its answer.
 
     `agree` takes our answer and a peer's. `limit` does only the work that no implementation can avoid. If `ours`
-    is several jobs, the slowest counts.
+    is several jobs, the slowest counts. Peers whose names start with `ALSO` are shown, but do not set the ratio.
     """
 
     ours: Work | Sequence[Work]
@@ -57,6 +61,7 @@ class Case:
     ratio: float | None = None
     seconds: float | None = None
     needs_detectron2: bool = False
+    needs_cuda: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,14 @@ def measure(contest: Contest, timed: bool = True) -> Timing:
             best[side] = min(best[side], _timed(sides[side][1])[0])
     times = {name: seconds for (name, _), seconds in zip(sides, best, strict=True)}
     return Timing(times | {OURS: max(best[: len(ours)])}, megabytes, disagreeing)
+
+
+def command(name: str, *words: object, status: int = 0, **environment: str) -> None:
+    """Run an installed command, or `python`."""
+    program = sys.executable if name == "python" else Path(sysconfig.get_path("scripts"), name)
+    done = subprocess.run([program, *map(str, words)], env=os.environ | environment, capture_output=True)
+    if done.returncode != status:
+        raise ChildProcessError(f"{name} ended with status {done.returncode}: {done.stderr.decode()}")
 
 
 def _timed(work: Work) -> tuple[float, Any]:

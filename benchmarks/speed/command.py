@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+import torch
 from da_bench.tracking.store import Store
 from da_core import InputError
 
@@ -14,7 +15,7 @@ from speed import worker
 from speed.cases import Case
 from speed.results import Result, markdown
 
-MODULES = ("fomo_shift", "encoders", "gues", "noisy_unida", "olva", "irg_sfod", "harness")
+MODULES = ("encoders", "fomo_shift", "labels", "gues", "noisy_unida", "olva", "irg_sfod", "harness")
 PEERS = ("cv2", "medpy", "monai", "ot", "skada")
 
 
@@ -46,7 +47,7 @@ def chosen(names: tuple[str, ...] = ()) -> list[Case]:
     for name in names:
         if not any(case.name.startswith(name) for case in cases):
             raise InputError(f"There is no case {name!r}. Choose from: {', '.join(case.name for case in cases)}.")
-    return [case for case in cases if case.name.startswith(names or "")]
+    return [c for c in cases if c.name.startswith(names or "") and (torch.cuda.is_available() or not c.needs_cuda)]
 
 
 def _log(result: Result, store: Store) -> None:

@@ -1,5 +1,6 @@
 """fomo-shift against POT, skada and the report's training loop, on synthetic embeddings."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -55,19 +56,29 @@ def coral(folder: Path, small: bool) -> Contest:
     )
 
 
-def default(folder: Path, small: bool) -> Contest:
-    """The two maps differ by design, so ours must serve the head as well as skada's, to within a point."""
-    import skada
-    from fomo_shift import FomoShift
-    from sklearn.linear_model import LogisticRegression
+def default(rows: int) -> Callable[[Path, bool], Contest]:
+    """From a labelled source to the target's classes. The methods differ, so ours must be as accurate, to a point."""
 
-    reference, target, classes, truth = domains(*_size(small))
-    head = LogisticRegression(alpha=100).fit(reference[:3000], classes[:3000])
-    return Contest(
-        lambda: FomoShift().fit(target, reference=reference, head=head).transform(target),
-        {"skada's CORAL": _skada(skada.CORALAdapter(), target, reference)},
-        lambda ours, theirs: head.score(ours, truth) >= head.score(theirs + reference.mean(0), truth) - 0.01,
-    )
+    def prepare(folder: Path, small: bool) -> Contest:
+        import fomo_shift
+        import skada
+        from da_core.models.logistic import fit_logistic
+
+        reference, target, classes, truth = domains(*((400, 24) if small else (rows, 768)))
+        both, domain = np.vstack([reference, target]), np.repeat([1, -1], len(target))
+
+        def ours() -> Array:
+            adapted = fomo_shift.adapt((reference, classes), target).predictor
+            return fomo_shift.predict(adapted, target).labels.astype(int)
+
+        def theirs() -> Array:
+            moved = skada.SubspaceAlignmentAdapter(20).fit_transform(both, sample_domain=domain)
+            return fit_logistic(moved[domain > 0], classes, CLASSES, 0.1)(moved[domain < 0]).argmax(1)
+
+        peers = {"skada's subspace alignment": theirs}
+        return Contest(ours, peers, lambda a, b: bool(np.mean(a == truth) >= np.mean(b == truth) - 0.01))
+
+    return prepare
 
 
 def mmd(folder: Path, small: bool) -> Contest:
@@ -127,6 +138,7 @@ def _products(target: Array, reference: Array) -> Work:
 CASES = [
     Case("fomo-shift/monge", "Monge map, fit and transform, 50,000 × 768 a domain", monge, ratio=2),
     Case("fomo-shift/coral", "CORAL, the same", coral, ratio=2),
-    Case("fomo-shift/default", "the default adapter with its verdict, the same", default, ratio=2),
-    Case("fomo-shift/mmd", "100 MMD steps with bandwidth search, 256 × 384 a domain", mmd, ratio=3),
+    Case("fomo-shift/default-small", "the whole default `adapt` and `predict`, 1,200 × 768", default(1200), ratio=2),
+    Case("fomo-shift/default-large", "the same, 50,000 × 768", default(50_000), ratio=2),
+    Case("fomo-shift/mmd", "100 MMD steps with bandwidth search, 256 × 384 a domain", mmd, ratio=2),
 ]

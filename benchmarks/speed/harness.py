@@ -1,14 +1,11 @@
 """Starting each command, and running a finished suite again."""
 
-import subprocess
-import sysconfig
 from functools import partial
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
 
-from speed.cases import Case, Contest
+from speed.cases import Case, Contest, command
 from speed.fomo_shift import domains
 
 SUITE = """
@@ -25,9 +22,9 @@ ceiling = false
 
 
 def start(folder: Path, small: bool) -> Contest:
-    commands = ["da-bench", *([] if small else sorted(entry_points(group="da_core.methods").names))]
+    commands = ["da-bench", *([] if small else ["fomo-shift", "gues", "irg-sfod", "noisy-unida", "olva"])]
     tries = ((0, "--help"), (2, "predict"))
-    return Contest([partial(_run, status, command, word) for command in commands for status, word in tries])
+    return Contest([partial(command, name, word, status=status) for name in commands for status, word in tries])
 
 
 def again(folder: Path, small: bool) -> Contest:
@@ -36,15 +33,9 @@ def again(folder: Path, small: bool) -> Contest:
         np.savez(folder / name, x=x, y=y)
     recipes, seeds = (["mean"], [0]) if small else (["default", "mean"], [0, 1])
     (suite := folder / "blobs.toml").write_text(SUITE.format(recipes=recipes, seeds=seeds), "utf-8")
-    run = partial(_run, 0, "da-bench", "run", suite, "--data", folder, "--results", folder / "results")
+    run = partial(command, "da-bench", "run", suite, "--data", folder, "--results", folder / "results")
     run()
     return Contest(run)
-
-
-def _run(status: int, command: str, *words: str | Path) -> None:
-    done = subprocess.run([Path(sysconfig.get_path("scripts"), command), *words], capture_output=True, text=True)
-    if done.returncode != status:
-        raise ChildProcessError(f"{command} ended with status {done.returncode}: {done.stderr}")
 
 
 CASES = [

@@ -1,4 +1,4 @@
-"""irg-sfod's step against the paper's on stock detectron2. It runs in the interpreter that has detectron2."""
+"""irg-sfod's step and `predict` against stock detectron2. It runs in the interpreter that has detectron2."""
 
 import copy
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speed.cases import Case, Contest, each_close
+from speed.cases import Case, Contest, close, each_close
 from speed.encoders import untrained
 
 THRESHOLD = 0.3
@@ -48,9 +48,39 @@ def step(folder: Path, small: bool) -> Contest:
         student, teacher, pixels = stock.student.network, stock.teacher.network, [view.pixels for view in strong]
         return answer(plain.losses(student, teacher, stock.heads, weak, pixels, THRESHOLD), stock)
 
-    return Contest(ours, {"plain transcription": theirs}, each_close(1e-3))
+    def passes() -> None:
+        """The two backbones, and the student's gradient."""
+        with torch.no_grad():
+            teaching.teacher.features(weak)
+        torch.stack([level.sum() for level in teaching.student.features(weak).maps.values()]).sum().backward()
+
+    return Contest(ours, {"plain transcription": theirs}, each_close(1e-3), passes)
+
+
+def predicting(folder: Path, small: bool) -> Contest:
+    """A briefly trained default detector, loaded on both sides. The answer is each image's sum of scores."""
+    import irg_sfod
+    from detectron2.data.detection_utils import read_image
+    from detectron2.engine import DefaultPredictor
+    from irg_sfod.faster_rcnn.conversion import built
+    from irg_sfod.synthetic import write_domain
+
+    training = {"backbone": untrained("resnet18", folder), "size": 64 if small else 320, "steps": 10, "batch": 1}
+    options = irg_sfod.Options(settings={"training": training}, device="cpu")
+    model: Any = irg_sfod.train(write_domain(folder / "images", 4 if small else 100, fog=False), options=options)
+    files, stock = sorted((folder / "images").rglob("*.jpg")), DefaultPredictor((ready := built(model, "cpu")).config)
+    stock.model.load_state_dict(ready.network.state_dict())
+
+    def ours() -> list[float]:
+        return [found.scores.sum() for found in irg_sfod.predict(model, folder / "images", options=options).images]
+
+    def theirs() -> list[float]:
+        return [stock(read_image(file, "BGR"))["instances"].scores.sum().item() for file in files]
+
+    return Contest(ours, {"DefaultPredictor": theirs}, close(0.02))
 
 
 CASES = [
+    Case("irg-sfod/predict", "`predict` on 100 images at 320 px", predicting, 2, needs_detectron2=True),
     Case("irg-sfod/step", "losses and gradients of one step, 4 images of 256 px", step, 2, needs_detectron2=True),
 ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from da_core.models.devices import full_precision
 from da_core.models.encoder import Encoder
 from noisy_unida.default.pca import projection
 from noisy_unida.paper.algorithm import Updates, boundary
@@ -49,10 +50,11 @@ def finetuning(folder: Path, small: bool) -> Contest:
     stock = Stock(copy.deepcopy(features.backbone).to(memory_format=torch.contiguous_format))
     network, bare = TwoHeads(features, CLASSES), copy.deepcopy(features).train()
 
+    @full_precision()
     def passes() -> None:
-        """Of the paper's eight forward passes, only step B's on the target is ever repeated exactly."""
+        """The paper's eight forward passes, six of them with a backward pass."""
         with torch.no_grad():
-            bare(x)
+            bare(x), bare(t)
         for _ in range(2 + plain.REPEATS):
             torch.autograd.grad(bare(t).sum(), list(bare.parameters()))
 
@@ -69,6 +71,7 @@ def _contest(start: TwoHeads, stock: nn.Module, batches: Sequence[Batch], settin
 
         return [flat(after, part) - flat(before, part) for part in ("parameters", "buffers")]
 
+    @full_precision()  # or the answers could not be compared
     def ours() -> list[Tensor]:
         updates = Updates(network := copy.deepcopy(start).train(), settings, NOISE_RATE)
         for index, batch in enumerate(batches, 1):
@@ -87,5 +90,7 @@ def _contest(start: TwoHeads, stock: nn.Module, batches: Sequence[Batch], settin
 
 CASES = [
     Case("noisy-unida/embeddings", "100 iterations on embeddings, 36 × 384 a domain", embeddings, ratio=2),
-    Case("noisy-unida/finetuning", "an iteration of fine-tuning ResNet-18, 18 images of 112 px a domain", finetuning),
+    Case(
+        "noisy-unida/finetuning", "an iteration of fine-tuning ResNet-18, 18 images of 112 px a domain", finetuning, 2
+    ),
 ]

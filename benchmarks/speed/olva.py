@@ -1,4 +1,4 @@
-"""olva against the paper's step with MONAI's transforms, and against MONAI's and MedPy's surface distances."""
+"""olva against the paper's step, MONAI's sliding window, and MONAI's and MedPy's surface distances."""
 
 import copy
 import io
@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import numpy as np
 import torch
 from da_core import Options
@@ -18,6 +19,8 @@ from olva.preprocessing.geometry import Grid
 from olva.preprocessing.slices import Slices, Stack
 from olva.recipes import RECIPES, Alignment
 from olva.synthetic import LEFT, MODALITIES, RIGHT, WALL, phantom
+from olva.training import batch as augmented_batch
+from scipy import ndimage
 
 from speed.cases import Case, Contest, close
 
@@ -25,7 +28,7 @@ VALUES = (0, WALL, LEFT, RIGHT)
 
 
 def step(folder: Path, small: bool) -> Contest:
-    """The answer is how the weights have changed."""
+    """Both sides augment with our code. The answer is how the weights have changed."""
     from speed.plain import olva as plain
 
     size, batch, steps = (64, 3, 2) if small else (256, 16, 3)
@@ -48,13 +51,56 @@ def step(folder: Path, small: bool) -> Contest:
         optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate)
         torch.manual_seed(0)
         for _ in range(steps):
-            (home, masks), (away, _) = (plain.augmented(*d.take(d.draw(batch)), len(VALUES)) for d in (source, target))
+            (home, masks), (away, _) = (augmented_batch(start, *d.take(d.draw(batch))) for d in (source, target))
             optimiser.zero_grad()
             plain.loss(network, torch.cat([home, away]), masks, settings.alpha, recipe.beta).backward()
             optimiser.step()
         return change(network)
 
-    return Contest(ours, {"plain transcription with MONAI": theirs}, close(0.01))
+    def passes() -> None:
+        network, x = copy.deepcopy(bare), torch.rand(2 * batch, 3, size, size)
+        for _ in range(steps):
+            code = network.latent(network.features(x))
+            network.decode(code.mean[:batch], code).logits.sum().backward()
+
+    bare: Any = start.network
+    return Contest(ours, {"plain transcription": theirs}, close(0.01), passes)
+
+
+def predicting(folder: Path, small: bool) -> Contest:
+    """One view on both sides. They resample differently, so the masks need only overlap by 90 in Dice."""
+    import olva
+    from olva.synthetic import write_scans
+
+    from speed.plain.olva import segment
+
+    write_scans(folder / "source", 4, MODALITIES["mr"], 0)
+    settings = {"slicing": {"size": 64 if small else 128}, "source": {"steps": 80}, "views": False, "prune": False}
+    settings |= {"augmentation": {"contrast": 0, "repaint": 0}}
+    model: Any = olva.train(folder / "source", options=Options(settings=settings, device="cpu"))
+    voxels, _, affine = phantom(MODALITIES["mr"], 99)
+    zoom = np.divide((64, 64, 8) if small else (512, 512, 300), voxels.shape)
+    large = ndimage.zoom(voxels.astype("f4"), zoom, order=1, mode="nearest", grid_mode=True).astype("i2")
+    nibabel.Nifti1Image(large, affine @ np.diag([*1 / zoom, 1])).to_filename(scan := folder / "scan.nii.gz")
+
+    def read(file: Path) -> Array:
+        return np.asarray(nibabel.Nifti1Image.from_filename(file).dataobj)
+
+    def ours() -> Array:
+        olva.predict(model, scan, folder / "masks", options=Options(overwrite=True, device="cpu"))
+        return read(folder / "masks" / scan.name)
+
+    def theirs() -> Array:
+        values = [0, *(group[0] for group in model.structures.values())]
+        segment(
+            model.network.eval(), scan, out := folder / "theirs.nii.gz", model.grid.pixel_mm, model.grid.size, values
+        )
+        return read(out)
+
+    def overlap(a: Array, b: Array) -> bool:
+        return bool(2 * np.count_nonzero((a == b) & (a > 0)) > 0.9 * (np.count_nonzero(a) + np.count_nonzero(b)))
+
+    return Contest(ours, {"MONAI": theirs}, overlap)
 
 
 def distances(folder: Path, small: bool) -> Contest:
@@ -82,10 +128,13 @@ def distances(folder: Path, small: bool) -> Contest:
 def _slices(modality: str, size: int) -> Slices:
     image, mask, _ = phantom(replace(MODALITIES[modality], shape=(size, size, 16)), 0)
     slices = torch.from_numpy((image - image.mean()) / image.std()).permute(2, 0, 1)
-    return Slices([Stack(slices, 1, torch.from_numpy(np.searchsorted(VALUES, mask)).permute(2, 0, 1))], io.BytesIO())
+    return Slices(
+        [Stack(slices[:, None], 1, torch.from_numpy(np.searchsorted(VALUES, mask)).permute(2, 0, 1))], io.BytesIO()
+    )
 
 
 CASES = [
+    Case("olva/predict", "512 × 512 × 300 voxels, from NIfTI file to mask file", predicting, ratio=2),
     Case("olva/step", "3 steps of the paper with augmentation, 16 slices of 256 px a domain", step, ratio=2),
-    Case("olva/distances", "ASSD and HD95 of two 256³ masks", distances, ratio=3),
+    Case("olva/distances", "ASSD and HD95 of two 256³ masks", distances, ratio=2),
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speed.cases import LIMIT, OURS, Case, Timing
+from speed.cases import ALSO, LIMIT, OURS, Case, Timing
 
 SHARE_OF_LIMIT = 0.85
 HEADINGS = ("case", "work", "ours", "fastest peer", "ratio", "of the limit", "goal", "met", "memory, MB (peer's)")
@@ -17,7 +17,8 @@ class Result:
     @property
     def peer(self) -> str | None:
         seconds = self.timing.seconds
-        return min(seconds.keys() - {OURS, LIMIT}, key=seconds.__getitem__, default=None)
+        peers = [name for name in seconds if name not in (OURS, LIMIT) and not name.startswith(ALSO)]
+        return min(peers, key=seconds.__getitem__, default=None)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -51,13 +52,14 @@ class Result:
 
     @property
     def cells(self) -> tuple[str, ...]:
-        values, peer = self.metrics, self.peer
+        values, peer, seconds = self.metrics, self.peer, self.timing.seconds
+        also = [f" ({seconds[n] / seconds[OURS]:.2f}× {n.removeprefix(ALSO)})" for n in seconds if n.startswith(ALSO)]
         return (
             f"`{self.case.name}`",
             self.case.work,
             _time(values["seconds"]),
             f"{peer}, {_time(values['peer_seconds'])}" if peer else "",
-            f"{values['ratio']:.2f}×" if peer else "",
+            f"{values['ratio']:.2f}×{''.join(also)}" if peer else "",
             f"{values['share_of_limit']:.0%}" if "share_of_limit" in values else "",
             self.goal,
             self.met,

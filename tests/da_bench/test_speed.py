@@ -8,11 +8,11 @@ from speed import command, worker
 from speed.cases import Case, Contest, Timing, measure
 from speed.results import Result
 
+# Running a suite again has no peer, and the harness's own tests cover it. The others repeat a case at another size.
+LEFT_OUT = ("harness/again", "embedding/dinov2", "fomo-shift/default-large")
 
-# Running a suite again has no peer, and the harness's own tests cover it.
-@pytest.mark.parametrize(
-    "case", [case for case in command.chosen() if case.name != "harness/again"], ids=lambda case: case.name
-)
+
+@pytest.mark.parametrize("case", [c for c in command.chosen() if c.name not in LEFT_OUT], ids=lambda case: case.name)
 def test_we_and_the_peers_agree(case, tmp_path):
     if case.needs_detectron2:
         timing = worker.run_case(case, small=True)
@@ -21,12 +21,11 @@ def test_we_and_the_peers_agree(case, tmp_path):
     assert not timing.disagreeing
 
 
-def test_a_stream_with_wrong_answers_does_not_pass(tmp_path):
-    (case,) = command.chosen(("gues/overhead",))
-    scores = (contest := case.prepare(tmp_path, True)).ours()
-    assert contest.agree(scores, None)
-    for wrong in (scores[::-1], scores[:, ::-1], np.roll(scores, 1, 0), 0 * scores + 0.2, 2 * scores, scores[1:]):
-        assert not contest.agree(wrong, None)
+@pytest.mark.parametrize("name", ["fomo-shift/default-small", "olva/predict"])
+def test_where_answers_need_only_be_as_good_a_wrong_one_does_not_pass(name, tmp_path):
+    (case,) = command.chosen((name,))
+    answer = (contest := case.prepare(tmp_path, True)).ours()
+    assert not contest.agree(np.roll(answer, 9, 0), answer)
 
 
 def test_a_peer_with_another_answer_is_named():

@@ -1,4 +1,4 @@
-"""One step of the instance relation graph on a stock detectron2 model, whose `forward` gives no features back."""
+"""One step of the instance relation graph on a stock detectron2 model; each backbone runs once."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,6 @@ from torch import Tensor
 def losses(
     student: Any, teacher: Any, heads: GraphHeads, weak: Sequence[Tensor], strong: Sequence[Tensor], threshold: float
 ) -> dict[str, Tensor]:
-    """The detection losses on the teacher's labels; then backbones and box heads run again for the graph."""
     with torch.no_grad():
         images = teacher.preprocess_image([{"image": pixels} for pixels in weak])
         maps = teacher.backbone(images.tensor)
@@ -22,14 +21,16 @@ def losses(
         found, _ = teacher.roi_heads(images, maps, proposals)
     sure = [image[(image.scores > threshold) & image.pred_boxes.nonempty()] for image in found]
     labels = [Instances(image.image_size, gt_boxes=image.pred_boxes, gt_classes=image.pred_classes) for image in sure]
+    own = student.backbone((views := student.preprocess_image([{"image": pixels} for pixels in strong])).tensor)
     with EventStorage():
-        terms = student([{"image": pixels, "instances": boxes} for pixels, boxes in zip(strong, labels, strict=True)])
+        boxes, terms = student.proposal_generator(views, own, labels)
+        terms |= student.roi_heads(views, own, boxes, labels)[1]
 
     with torch.no_grad():
-        taught = _regions(teacher, weak, proposals)
+        taught = _regions(teacher, maps, proposals)
     of_student, of_teacher = (model.roi_heads.box_predictor.cls_score for model in (student, teacher))
     distillation, contrast = [], []
-    for f_s, f_t in zip(_regions(student, strong, proposals), taught, strict=True):
+    for f_s, f_t in zip(_regions(student, own, proposals), taught, strict=True):
         r_s, r_t = heads.graph.relations(f_s), heads.graph.relations(f_t)
         after = of_student(heads.graph(f_s, r_s)), of_teacher(heads.graph(f_t, r_t))
         distillation.append(graph_distillation(of_student(f_s), of_teacher(f_t), *after))
@@ -40,7 +41,7 @@ def losses(
     }
 
 
-def _regions(model: Any, pixels: Sequence[Tensor], proposals: Sequence[Instances]) -> Sequence[Tensor]:
-    maps, heads = model.backbone(model.preprocess_image([{"image": image} for image in pixels]).tensor), model.roi_heads
+def _regions(model: Any, maps: dict[str, Tensor], proposals: Sequence[Instances]) -> Sequence[Tensor]:
+    heads = model.roi_heads
     pooled = heads.box_pooler([maps[name] for name in heads.box_in_features], [p.proposal_boxes for p in proposals])
     return heads.box_head(pooled).split([len(image) for image in proposals])

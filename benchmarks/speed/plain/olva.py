@@ -1,12 +1,15 @@
-"""One iteration of OLVA, with each slice warped by MONAI's transforms."""
+"""One iteration of OLVA, and segmenting a scan with MONAI."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
+import nibabel
 import ot
 import torch
 import torch.nn.functional as F
-from olva.paper.networks import Vae
+from olva.paper.networks import Segmenter, Vae
 from torch import Tensor
 
 PAPER_PIXELS = 256**2
@@ -20,22 +23,20 @@ def monai() -> ModuleType:
     return monai
 
 
-def augmented(x: Tensor, classes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The steps of MONAI's `Rand2DElastic`, with its random numbers drawn from torch in the order that olva does."""
-    transforms, size = monai().transforms, x.shape[-1]
-    resample = transforms.Resample("bilinear", "border", dtype=torch.float32)
-    draws, bends, images, masks = 2 * torch.rand(len(x), 6) - 1, torch.randn(len(x), 2, 5, 5), [], []
-    for image, labels, draw, bend in zip(x, classes, draws, bends, strict=True):
-        angle, zoom, shift = 0.5 * draw[0], (0.23 * draw[1] + 0.08 * draw[2:4]).exp(), 0.15 * draw[4:] * size / 2
-        # MONAI counts in pixels, rows first.
-        matrix = transforms.utils.create_translate(2, shift.flip(0).tolist())
-        matrix = matrix @ transforms.utils.create_scale(2, zoom.flip(0).tolist())
-        matrix = matrix @ transforms.utils.create_rotate(2, [-angle.item()])
-        grid, _ = transforms.AffineGrid(affine=matrix)((size, size))
-        grid[:2] += F.interpolate(bend.flip(0)[None], size, mode="bicubic")[0] * 0.03 * size / 2
-        images.append(resample(image, grid).as_tensor())
-        masks.append(resample(transforms.AsDiscrete(to_onehot=count)(labels[None]), grid).as_tensor())
-    return torch.stack(images), torch.stack(masks)
+def segment(network: Segmenter, scan: Path, out: Path, pixel_mm: float, size: int, values: Sequence[int]) -> None:
+    """Resample, standardise, slide a window of three slices, and take the logits back to the scan's own grid."""
+    transforms = monai().transforms
+    image = transforms.LoadImage(ensure_channel_first=True)(scan)
+    thickness = max(float(image.pixdim[2]), pixel_mm)
+    small = transforms.Spacing((pixel_mm, pixel_mm, thickness), dtype=torch.float32)(image)
+    x = transforms.NormalizeIntensity()(transforms.ClipIntensityPercentiles(0.5, 99.5)(small)).as_tensor()[0]
+    triples = F.pad(x, (1, 1), "replicate").unfold(2, 3, 1).permute(2, 3, 0, 1)
+    with torch.inference_mode():
+        slide = monai().inferers.SlidingWindowInferer((size, size), sw_batch_size=8)
+        found = slide(triples, lambda part: network.probabilities(network(part).logits, size)).permute(1, 2, 3, 0)
+        classes = F.interpolate(found[None], image.shape[1:], mode="trilinear")[0].max(0).indices
+    mask = torch.tensor(values, dtype=torch.int16)[classes].numpy()
+    nibabel.Nifti1Image(mask, image.affine.numpy()).to_filename(out)
 
 
 def segmentation_losses(maps: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,10 +50,11 @@ def loss(network: Vae, x: Tensor, masks: Tensor, alpha: float, beta: float) -> T
     """`x` is m source slices and then m target slices. First the plan, with the network fixed; then the loss."""
     m = len(masks)
     x = (x - x.mean((1, 2, 3), keepdim=True)) / (x.var((1, 2, 3), correction=0, keepdim=True) + 0.01).sqrt()
+    features = network.encoder(x)
     with torch.no_grad():
-        z = network.latent(network.encoder(x)).sample()
+        z = network.latent(features).sample()
         plan = ot.emd(torch.ones(m) / m, torch.ones(m) / m, torch.cdist(z[:m], z[m:]) ** 2)
-    code = network.latent(network.encoder(x))
+    code = network.latent(features)
     z = code.sample()
     squares, dice = segmentation_losses(network.decoder(z[:m]).sigmoid(), masks[:, 1:])
     kl = 0.5 * (code.mean**2 + code.log_variance.exp() - code.log_variance - 1).sum(1).mean()
