@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from da_bench.methods import load_method, method_names
+from da_bench.methods import RIVALS, load_method, method_names, package_of
 from da_core import InputError, Options
+
+METHODS = [name for name in method_names() if package_of(name) != RIVALS]
 
 
 @dataclass
@@ -93,7 +95,7 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=method_names())
+@pytest.fixture(scope="module", params=METHODS)
 def prepared(request, tmp_path_factory):
     """A method, its case, and what its `adapt` starts from."""
     folder, method = tmp_path_factory.mktemp(request.param), load_method(request.param)
@@ -121,7 +123,7 @@ def test_nor_do_the_labels_in_an_embedding_file(name, tmp_path):
     source, target = 2 * random.normal(size=(3, 20))[y] + random.normal(size=(2, 90, 20))
     np.savez(tmp_path / "source.npz", x=source, y=y)
     for index, labels in enumerate(({"y": y}, {"y": random.permutation(y)}, {})):
-        np.savez(tmp_path / "target.npz", x=target + 1, **labels)
+        np.savez(tmp_path / "target.npz", x=target + 2, **labels)
         report = load_method(name).adapt(tmp_path / "source.npz", tmp_path / "target.npz", out := tmp_path / str(index))
         results.add((report.verdict, (out / "weights.safetensors").read_bytes()))
     assert [verdict for verdict, _ in results] == ["adapted"]
@@ -143,7 +145,7 @@ def test_a_folder_that_is_not_a_model_is_never_replaced(prepared, tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
-@pytest.mark.parametrize("command", [*method_names(), "da-bench"])
+@pytest.mark.parametrize("command", [*METHODS, "da-bench"])
 def test_a_usage_error_ends_with_status_2_and_loads_no_heavy_library(command):
     program = shutil.which(command, path=Path(sys.executable).parent)
     ended = subprocess.run([sys.executable, "-X", "importtime", program, "nonsense"], capture_output=True, text=True)

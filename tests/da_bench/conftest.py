@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -79,6 +80,8 @@ class Bench:
 
     def start(self, *words, **options):
         program = shutil.which("da-bench", path=Path(sys.executable).parent)
+        # A shell's background job ignores Ctrl-C, and passes that on.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         self.started.append(subprocess.Popen([program, "run", "mine.toml", *words], **options))
         return self.started[-1]
 

@@ -19,7 +19,9 @@ layout = "classes"
 path = "blobs"
 tasks = [["home", "away"]]
 method = "fomo-shift"
-recipes = ["misspelt", "paper"]
+recipes = ["default", "paper"]
+recipe_settings.default.head.pooling = "attention"  # which these data are not for
+baseline = "mean"
 recipe_settings.paper.adapter = { steps = 60, batch = 32, learning_rate = 0.02 }
 seeds = [3]
 """
@@ -94,7 +96,9 @@ def test_the_ceiling_never_scores_a_patient_that_it_trained_on(blobs, tmp_path):
 @pytest.mark.parametrize("name", ["quick", "real"])
 def test_every_method_is_in_the_quick_and_real_suites(name):
     benchmarks = load_suite(name).benchmarks
-    assert {item.method for item in benchmarks} == set(method_names())
+    assert {item.method for item in benchmarks} == set(method_names()) - {"skada"} - (
+        {"deep"} if name == "quick" else set()
+    )
     assert all(callable(builder(item.layout)) for item in benchmarks)
 
 
@@ -149,6 +153,9 @@ def test_a_loaded_model_gives_class_names_as_they_were_written(tmp_path):
             ),
             "classes needs a `path`",
         ),
+        (SUITE.replace('"mean"', '"maen"'), "no recipe 'maen'"),
+        (SUITE.replace('"paper"]', '"paper", "corl"]'), "no recipe 'corl'"),
+        (SUITE.replace("steps = 60", "step = [60, 70]"), "adapter.step: no such setting"),
         (SUITE.replace("classes", "clases"), "no layout 'clases'"),
         (SUITE.replace("classes", "patients"), "needs options.source and options.target"),
         (SUITE.replace("classes", "fog") + "options.image = 5", "no option 'image'. It has: images"),

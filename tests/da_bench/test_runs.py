@@ -104,6 +104,36 @@ def test_seeds_nest_under_their_mean_as_they_arrive(bench):
     assert sorted(given.tags[0].value for given in seeds[0].inputs.dataset_inputs) == ["source", "target", "test"]
 
 
+def test_the_mean_follows_a_seed_that_is_run_again_and_one_that_is_undone(bench):
+    from mlflow.artifacts import load_text
+
+    def mean():
+        (parent,) = bench.runs("mean")
+        children = [run for run in bench.runs() if run.data.tags.get(PARENT) == parent.info.run_id]
+        assert all("adapted: The cut moved." in load_text(f"{run.info.artifact_uri}/log.txt") for run in children)
+        assert parent.data.metrics["gain"] == pytest.approx(sum(r.data.metrics["gain"] for r in children) / 2, abs=1e-3)
+        return parent.data.metrics["gain"]
+
+    bench.suite("seeds = [0, 1]")
+    assert bench.run() == 0
+    first, code = mean(), bench.module.read_text()
+    bench.module.write_text(code.replace("0.3 * options.seed", "50"))
+    assert (bench.run("--seed", "1"), mean() < first - 10) == (0, True)
+    bench.module.write_text(code)
+    assert (bench.run("--seed", "1"), mean()) == (0, first)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", ["numpy", "mlflow.entities", "da_bench.run.jobs"])
+def test_ctrl_c_during_the_imports_prints_no_traceback(bench, module):
+    bench.suite(GATED)
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    harness = bench.start(env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    assert any(line.rpartition("|")[2].strip().startswith(module) for line in harness.stderr)
+    os.killpg(harness.pid, signal.SIGINT)
+    assert ("Traceback" in harness.stderr.read(), harness.wait(60)) == (False, 130)
+
+
 def test_a_crash_a_hang_or_a_lack_of_memory_fails_one_run_alone(bench, monkeypatch, capsys):
     from mlflow.artifacts import load_text
 

@@ -106,6 +106,22 @@ def test_a_server_that_is_down_for_a_while_loses_no_result_and_gets_no_picture(b
         assert {file.name for file in Path("mlartifacts").rglob("*.*")} >= sent | {"report.html", "patients.csv"}
 
 
+def test_a_second_ui_gives_the_running_ones_links_with_any_new_suite(bench, capsys):
+    bench.suite("")
+    assert bench.run() == 0
+    with running([sys.executable, "-m", "da_bench", "ui", "--port", str(port := free_port())]):
+        bench.until(lambda: answers(port))
+        assert main(["run", "--method", "toy", "--source", "data/home.npz", "--target", "data/away.npz"]) == 0
+        assert main(["ui"]) == 0
+        assert all(
+            f"{suite}: http://127.0.0.1:{port}/#" in out
+            for out in [capsys.readouterr().out]
+            for suite in ("mine", "own")
+        )
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        bench.until(lambda: main(["ui", "--port", str(taken.getsockname()[1])]) == 2)
+
+
 def test_a_cluster_that_loses_a_node_and_gains_one_gives_the_table_of_a_serial_run(bench, monkeypatch):
     pytest.importorskip("ray")
     bench.suite(SUITE, "seeds = [1]")

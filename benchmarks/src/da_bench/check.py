@@ -1,6 +1,5 @@
 """`da-bench check`: prepare a suite's tasks and read every file of theirs, with nothing trained and nothing logged."""
 
-import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from da_core import InputError
+from da_core.console import quiet
 from da_core.data import Labelled, Unlabelled
 
 if TYPE_CHECKING:
@@ -27,17 +27,17 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
     only
         Check just this method or data set. Repeat it to narrow further.
     """
-    from da_bench.run.runner import runs_of
+    from da_bench.run.plan import require_recipes
     from da_bench.suites import load_suite
 
-    runs_of(chosen := load_suite(suite).narrowed(only or []))  # refuses blocks that clash
-    logging.getLogger("da_core").setLevel(logging.WARNING)  # what each reader found is noise here
+    require_recipes(chosen := load_suite(suite, data).narrowed(only or []))
     faults: list[str] = []
     seen: set[Path] = set()
     for benchmark in chosen.benchmarks:
         for source, target in benchmark.tasks:
             try:
-                state = _checked(benchmark, source, target, data, seen)
+                with quiet():
+                    state = _checked(benchmark, source, target, data, seen)
             except (InputError, OSError) as error:
                 state = "NOT READY"
                 faults += str(error).splitlines()

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from da_bench.check import check
 from da_bench.report.command import report
 from da_bench.speed import speed
 from da_bench.tracking.store import DEFAULT_FOLDER, Store
+from da_bench.ui import ui
 
 
 def run(
@@ -27,6 +27,7 @@ def run(
     config: Path | None = None,
     recipe: list[str] | None = None,
     seed: list[int] | None = None,
+    labels: list[int] | None = None,
     results: Path = DEFAULT_FOLDER,
     device: str = "auto",
     jobs: int | None = None,
@@ -60,12 +61,14 @@ def run(
         Run this recipe instead of the suite's. Repeat it for more.
     seed
         Run this seed instead of the suite's. Repeat it for more.
+    labels
+        Learn from this many target labels, and score on the other samples. Repeat it for more budgets.
     results
         The folder of the work done, and of the local store. MLFLOW_TRACKING_URI, if set, is the store instead.
     device
         auto, cpu, cuda, cuda:N or mps.
     jobs
-        How many steps run at once. One unless given; on a cluster, as many as fit.
+        How many steps run at once. Unless given: one; for light steps, one a core; on a cluster, all that fit.
     ray_address
         The Ray cluster to run on, as HOST:PORT. Its nodes must see --data and --results at the same paths.
     minutes
@@ -80,13 +83,13 @@ def run(
         raise InputError("--jobs must be 1 or more.")
     from da_bench.suites import load_suite, own_suite
 
-    chosen = own_suite(own) if source else load_suite(suite or "quick")
+    chosen = own_suite(own) if source else load_suite(suite or "quick", data)
     limit = None if minutes is None else {"minutes": minutes}
-    chosen = chosen.narrowed(only or []).changed(recipes=recipe, seeds=seed, needs=limit)
+    chosen = chosen.narrowed(only or []).changed(recipes=recipe, seeds=seed, labels=labels, needs=limit)
 
-    from da_bench.run import runner
+    from da_bench.run import plan
 
-    runner.check(chosen, data)
+    plan.check(chosen, data)
 
     from da_bench.run.session import run_suite
 
@@ -101,53 +104,16 @@ def run(
 def list_() -> str:
     """List the embedded suites and the installed methods."""
     from da_bench.methods import method_names
-    from da_bench.suites import embedded_suites, load_suite
+    from da_bench.suites import embedded_suites, suite_file
 
     lines = []
-    for suite in map(load_suite, embedded_suites()):
-        lines.append(f"{suite.name}: {suite.description}")
-        for item in suite.benchmarks:
-            runs = len(item.tasks) * len(item.recipes) * len(item.seeds)
-            lines.append(f"  {item.method} on {item.dataset}: {runs} runs ({', '.join(item.recipes)})")
+    for _, suite in map(suite_file, embedded_suites()):
+        lines.append(f"{suite['name']}: {suite['description']}")
+        for item in suite["benchmarks"]:
+            recipes, seeds = item.get("recipes", ["default"]), item.get("seeds", [0])
+            runs = f"{len(item['tasks']) * len(recipes) * len(seeds)} runs " if "tasks" in item else ""
+            lines.append(f"  {item['method']} on {item.get('dataset', 'every family')}: {runs}({', '.join(recipes)})")
     return "\n".join([*lines, f"methods: {', '.join(method_names())}"])
-
-
-def ui(*, results: Path = DEFAULT_FOLDER, port: int = 5000) -> str:
-    """Serve the MLflow UI for the store, to this machine only.
-
-    Parameters
-    ----------
-    results
-        The folder of the local store. MLFLOW_TRACKING_URI, if set, is used instead.
-    port
-        The port to listen on.
-    """
-    store = Store(results)
-    if store.is_server:
-        return "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address in a browser."
-    store.require_runs()
-    from da_bench.tracking.tracker import run_tables
-
-    print("Open a suite's runs once the server has started. Ctrl-C stops it.")
-    for name, page in run_tables(store).items():
-        print(f"\n{name}: http://127.0.0.1:{port}/{page}", flush=True)
-    # Through the environment, since a database address may hold a password.
-    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": store.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    words = [
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--uvicorn-opts",
-        "--log-level warning",
-    ]
-    return os.execve(sys.executable, [sys.executable, *words], environment)
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -3,10 +3,11 @@
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from da_core import DEFAULTS, InputError, Workflow
+from da_core import DEFAULTS, InputError, Options, Workflow
 from da_core.evaluation.task import Task
+from da_core.settings import Settings
 
-GROUP = "da_core.methods"
+GROUP, RIVALS = "da_core.methods", "da_bench.rivals"
 
 
 def method_names() -> list[str]:
@@ -30,9 +31,16 @@ def task_of(name: str) -> Task:
         return method.task
 
 
+def recipe_of(name: str, options: Options) -> Settings:
+    """Raises for a recipe or a setting that the method lacks."""
+    with load_method(name).job("adapt", options, {}) as method:
+        return method.recipe
+
+
 @cache
 def package_of(name: str) -> str:
-    return _entry_point(name).module.partition(".")[0]
+    module = _entry_point(name).module
+    return module if module == RIVALS else module.partition(".")[0]
 
 
 def _entry_point(name: str) -> EntryPoint:

@@ -23,6 +23,11 @@ class Name(NamedTuple):
         return f"{self.dataset} {self.task} · {self.method} {self.recipe}"
 
 
+def budget(labels: int) -> str:
+    """How a recipe's name ends when it has learned from target labels."""
+    return f" + {labels} labels" * bool(labels)
+
+
 @dataclass(frozen=True)
 class Record:
     """A run as the store holds it. `draws` are the gains in each bootstrap draw, which are alike for all seeds."""
@@ -36,6 +41,10 @@ class Record:
     @property
     def failure(self) -> str | None:
         return self.tags.get("failure")
+
+    @property
+    def labels(self) -> int:
+        return int(self.tags.get("labels", 0))
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ LAYOUTS = {
     "own": Layout("own", False, required=("source", "target"), optional=("test",)),
     "classes": Layout("classes.folders", True),
     "digits": Layout("classes.digits", False),
+    "family": Layout("classes.families", True),
     "histopathology": Layout("classes.histopathology", False, "fomo_shift", optional=("tiles",)),
     "noisy": Layout("classes.noisy", False, "noisy_unida", required=("split", "noise"), optional=("layout",)),
     "patients": Layout("classes.patients", True, required=("source", "target")),

@@ -7,13 +7,13 @@ from da_core.storage.outputs import vacant
 
 from da_bench.tracking.store import DEFAULT_FOLDER, Store
 
-FILES = ("report.html", "report.md", "report.csv", "report.tex", "gains.png")
+FILES = ("report.html", "report.md", "report.csv", "report.tex", "gains.png", "leaderboard.png")
 
 
 def report(
     suite: str | None = None, /, *, results: Path = DEFAULT_FOLDER, out: Path | None = None, overwrite: bool = False
 ) -> str:
-    """Write a suite's table of results as HTML, Markdown, CSV and LaTeX, from the newest run of each task and seed.
+    """Write a suite's leaderboard and tables as HTML, Markdown, CSV and LaTeX, from each seed's newest run.
 
     Parameters
     ----------

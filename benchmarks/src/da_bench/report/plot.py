@@ -1,10 +1,10 @@
-"""The plot of gains."""
+"""The report's pictures."""
 
-import io
 from collections.abc import Sequence
 
-from da_core.plots import ADAPTED, SOURCE, TARGET, panels
+from da_core.plots import ADAPTED, SOURCE, TARGET, panels, png
 
+from da_bench.report.leaderboard import HARM, Board
 from da_bench.report.table import Cell
 
 # More rows than this would make a picture too tall to open.
@@ -27,8 +27,23 @@ def gains_png(cells: Sequence[Cell]) -> bytes:
     panel.set_axisbelow(True)
     cut = f" (the first {ROWS} of {len(scored)})" if len(scored) > ROWS else ""
     panel.set_xlabel(f"gain over source-only in points, with its 95% interval{cut}")
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
-    return buffer.getvalue()
+    return png(figure)
+
+
+def gain_against_harm(boards: Sequence[Board]) -> bytes:
+    """A panel for each leaderboard. The best place is the upper left."""
+    figure, axes = panels(max(len(boards), 1), 1, 7.5, 3.6)
+    for panel, board in zip(axes, boards, strict=False):
+        panel.axhline(0, color="black", linewidth=0.8)
+        for row, name in enumerate(board.names):
+            colour, marker = f"C{row % 10}", "osD^v"[row % 5]
+            panel.vlines(board.harmed[row], *board.intervals[row], colour)
+            panel.plot(board.harmed[row], board.gains[row].mean(), marker, color=colour, label=name.replace("$", r"\$"))
+        panel.set(xlabel=f"% of tasks that lose over {HARM} points", ylabel="mean gain, with its 95% interval")
+        panel.set_xlim(-2, max(board.harmed.max() * 1.1, 10))
+        panel.set_title(board.title, fontsize=9, loc="left", parse_math=False)
+        panel.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
+    return png(figure)
 
 
 def _label(cell: Cell) -> str:

@@ -1,6 +1,6 @@
 """Choosing the runs that a report shows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from da_core import InputError
@@ -8,9 +8,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
 from mlflow.exceptions import MlflowException
 
-from da_bench.records import Name, Record
-from da_bench.suites import load_suite
-from da_bench.tracking.reading import ASKED, connect, experiments, record_of, search
+from da_bench.records import Record
+from da_bench.suites import suite_file
+from da_bench.tracking.reading import connect, experiments, newest, record_of, search
 from da_bench.tracking.store import Store, without_passwords
 
 
@@ -28,17 +28,6 @@ def read_suite(store: Store, suite: str | None) -> tuple[str, list[Record], list
     return experiment.name, records, [r for r in map(record_of, runs) if r.failure]
 
 
-def newest(runs: Iterable[Run]) -> list[Run]:
-    """One for each task, recipe and seed. Seeds may differ in their code, but not in their settings or data."""
-    setups: dict[Name, str | None] = {}
-    chosen: dict[tuple[Name, int], Run] = {}
-    for run in sorted(runs, key=lambda run: int(run.data.tags.get(ASKED, run.info.end_time)), reverse=True):
-        record = record_of(run)
-        if setups.setdefault(record.name, record.tags.get("setup")) == record.tags.get("setup"):
-            chosen.setdefault((record.name, record.seed), run)
-    return [chosen[key] for key in sorted(chosen)]
-
-
 def _tell_apart(runs: Sequence[Run]) -> None:
     """Tasks of the user's own in `a/data` and `b/data` have one name. Where both ran, each gets its whole path."""
     folders: dict[str, set[str]] = {}
@@ -51,7 +40,7 @@ def _tell_apart(runs: Sequence[Run]) -> None:
 
 def _experiment(client: MlflowClient, suite: str | None) -> Experiment:
     if suite:
-        name = load_suite(suite).name if suite.endswith(".toml") and Path(suite).is_file() else suite
+        name = str(suite_file(suite)[1]["name"]) if suite.endswith(".toml") and Path(suite).is_file() else suite
         if (found := client.get_experiment_by_name(name)) and found.lifecycle_stage == "active":
             return found
         known = ", ".join([item.name for item in experiments(client) if item.name != "Default"][:20])

@@ -47,7 +47,7 @@ class Table:
     summary: list[list[str]]
 
 
-def grouped[K](records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
+def grouped[T, K](records: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for record in records:
         groups[key(record)].append(record)
@@ -71,7 +71,10 @@ def references(runs: Sequence[Record]) -> dict[str, float]:
         ORACLE: [max(run.metrics[name] for run in same for name in ("source_only", "adapted")) for same in seeds],
         CEILING: [same[0].metrics["supervised"] for same in seeds if "supervised" in same[0].metrics],
     }
-    return {name: fmean(values) for name, values in found.items() if values}
+    means = {name: fmean(values) for name, values in found.items() if values}
+    if ORACLE in means:  # a recipe that ran fewer seeds may have had the easier ones
+        means[ORACLE] = max(means[ORACLE], *(cell.mean.metrics.get("adapted", 0) for cell in cells(runs)))
+    return means
 
 
 def family(record: Record) -> tuple[str, str]:
@@ -81,9 +84,9 @@ def family(record: Record) -> tuple[str, str]:
 
 def cautions(records: Iterable[Record]) -> Iterator[str]:
     """Rows whose cells cannot be compared, as when only some recipes or methods were run again after a change."""
-    rows = grouped(in_order(records), lambda run: (*run.name[:2], run.tags.get("metric")))
+    rows = grouped(in_order(records), lambda run: (*run.name[:2], measure_of(run)))
     for (dataset, task, _), runs in rows.items():
-        twins = grouped(runs, lambda run: (family(run), run.seed)).values()
+        twins = grouped(runs, lambda run: (family(run), run.seed, run.tags.get("point"))).values()
         starts = ([run.metrics.get("source_only", 0) for run in same] for same in twins)
         if len({run.tags.get("data_fingerprint") for run in runs}) > 1:
             yield f"{dataset} {task}: its cells come from different data. Run them all again."
@@ -96,8 +99,16 @@ def cautions(records: Iterable[Record]) -> Iterator[str]:
 
 def tables(records: Iterable[Record]) -> list[Table]:
     """One for each data set and measure."""
-    groups = grouped(in_order(records), lambda run: (run.name.dataset, run.tags.get("metric", "verdicts, not scored")))
-    return [_table(f"{dataset}: {metric.replace('_', ' ')}", runs) for (dataset, metric), runs in groups.items()]
+    return [_table(title, runs) for title, runs in grouped(in_order(records), title_of).items()]
+
+
+def title_of(run: Record) -> str:
+    return f"{run.name.dataset}: {measure_of(run)}"
+
+
+def measure_of(run: Record) -> str:
+    given = f", with {run.labels} target labels" * bool(run.labels)
+    return run.tags.get("metric", "verdicts, not scored").replace("_", " ") + given
 
 
 def _table(title: str, records: Sequence[Record]) -> Table:

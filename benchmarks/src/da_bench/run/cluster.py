@@ -17,7 +17,7 @@ from da_core import InputError
 
 from da_bench.run.identity import code_version
 from da_bench.run.steps import Execute
-from da_bench.run.worker import Call, WorkerError, in_worker
+from da_bench.run.worker import Call, WorkerError, dismiss_workers, in_worker
 from da_bench.suites import Needs
 
 # How often a step is started again after its node or its Ray worker was lost.
@@ -114,3 +114,5 @@ def _on_node(call: Call, folder: Path, code: str) -> dict[str, Any] | str:
         return in_worker(call)
     except WorkerError as error:
         return str(error)
+    finally:
+        dismiss_workers()  # Ray reserves nothing for them between steps

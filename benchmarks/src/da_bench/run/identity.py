@@ -10,6 +10,7 @@ from pathlib import Path
 from da_core.storage.cache import fingerprint
 
 from da_bench.datasets import LAYOUTS
+from da_bench.methods import RIVALS
 
 HERE = Path(__file__).parent
 
@@ -28,7 +29,8 @@ def source_files(package: str) -> list[Path]:
 @cache
 def code_version(package: str) -> str:
     """Of all that can change a method's result: its package, da-core, and the harness's training and scoring."""
-    return fingerprint(source_files(package), source_files("da_core"), HERE / "jobs.py")
+    borrowed = ["fomo_shift", "gues", "da_bench.selection"] if package == RIVALS else []
+    return fingerprint(*map(source_files, [package, *borrowed, "da_core"]), HERE / "jobs.py")
 
 
 @cache

@@ -4,14 +4,18 @@ This file is part of every run's identity: a change here makes all runs new.
 """
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from da_core import InputError, Options
 from da_core.evaluation.bootstrap import gain_draws, interval
+from da_core.evaluation.task import Classification
 from da_core.storage.model_folder import read_details
 
-from da_bench.methods import load_method
+from da_bench.datasets.classes.subsets import write_subset
+from da_bench.methods import load_method, task_of
 
 MODEL = "model"
 
@@ -42,16 +46,50 @@ def supervise(folder: Path, name: str, labelled: Path, held_out: Path, options: 
     return score
 
 
-def adapt(folder: Path, name: str, source: Path, baseline: Path, reuse: bool, target: Path, options: Options) -> None:
+@dataclass(frozen=True)
+class Adaptation:
     """With `reuse`, the baseline was trained with these very options, so the method may start from it."""
-    method, out = load_method(name), folder / MODEL
+
+    method: str
+    source: Path
+    baseline: Path
+    reuse: bool
+    target: Path
+    options: Options
+
+
+def adapt(folder: Path, job: Adaptation, labels: Mapping[str, str] | None = None) -> None:
+    method, out = load_method(job.method), folder / MODEL
     # A stream continues from the state in its folder. A report there means that the last try had all but ended.
     if (out / "report.json").exists():
         shutil.rmtree(out)
     if method.SOURCE_FREE:
-        method.adapt(baseline, target, out, options=options)
+        method.adapt(job.baseline, job.target, out, labels=labels, options=job.options)
     else:
-        method.adapt(source, target, out, model=baseline if reuse else None, options=options)
+        start = job.baseline if job.reuse else None
+        method.adapt(job.source, job.target, out, model=start, labels=labels, options=job.options)
+
+
+def teach(folder: Path, job: Adaptation, adapted: Path, test: Path, count: int) -> str:
+    """`adapt` again, with the true labels of the cases that `pick` chooses. Gives the other cases, to score on."""
+    if test != job.target:
+        raise InputError("`labels` come from the target, so they need a task that is scored on its target.")
+    picked = load_method(job.method).pick(adapted, test, count=count, purpose="learn", options=job.options)
+    truth = task_of(job.method).labelled(test, ())
+    given = np.isin(truth.inputs.ids, picked)
+    adapt(folder, job, {truth.inputs.ids[row]: truth.classes[truth.labels[row]] for row in np.flatnonzero(given)})
+    shutil.rmtree(folder / "rest", ignore_errors=True)
+    return write_subset(truth, np.flatnonzero(~given), folder / "rest").name
+
+
+def judge(folder: Path, name: str, model: Path, target: Path, options: Options) -> dict[str, float]:
+    """What each label-free rule makes of a classifier's answers on the target."""
+    if not isinstance(task_of(name), Classification):
+        return {}
+    from da_bench.selection import RULES
+
+    probabilities = load_method(name).predict(model, target, options=options).probabilities
+    return {f"rule/{rule}": score(probabilities) for rule, score in RULES.items()}
 
 
 def compare(folder: Path, name: str, models: list[Path], test: Path, optional: bool, options: Options) -> Comparison:

@@ -9,23 +9,27 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from da_bench.run.steps import Execute
-from da_bench.run.worker import Call, WorkerError, in_worker
+from da_bench.run.worker import Call, WorkerError, dismiss_workers, in_worker
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def on_this_machine(jobs: int, device: str) -> Execute:
+@contextmanager
+def on_this_machine(jobs: int, device: str) -> Iterator[Execute]:
     slots, gpus = threading.Semaphore(jobs), Gpus(device)
     cores = None if jobs == 1 else max((os.process_cpu_count() or 1) // jobs, 1)
 
     def execute(call: Call, stop: threading.Event) -> dict[str, Any]:
-        needs = call.needs.model_copy(update={"cpus": call.needs.cpus or cores})
+        needs = call.needs.model_copy(update={"cpus": call.needs.cpus or (1 if call.needs.light else cores)})
         with gpus.reserved(needs.gpus) as environment, slots:
             if stop.is_set():
                 raise WorkerError("Interrupted.")
             return in_worker(replace(call, needs=needs, environment=environment), stop)
 
-    return execute
+    try:
+        yield execute
+    finally:
+        dismiss_workers()
 
 
 @dataclass

@@ -6,85 +6,25 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from statistics import fmean
 from types import NoneType
 from typing import Any
 
-from da_core import InputError, Options
+from da_core import Options
 from da_core.report import read_report
-from da_core.settings import merged
 from da_core.storage.cache import fingerprint
 from da_core.storage.model_folder import versions
 
-from da_bench.datasets.downloads import require
-from da_bench.methods import load_method, package_of
-from da_bench.records import Name, Record, Result
+from da_bench.methods import load_method
+from da_bench.records import Record, Result
 from da_bench.run import jobs
-from da_bench.run.identity import code_version, layouts_version, stamp
-from da_bench.run.steps import StepError, Steps
+from da_bench.run.identity import layouts_version, stamp
+from da_bench.run.plan import Run, runs_of
+from da_bench.run.steps import Done, StepError, Steps
 from da_bench.run.tasks import Task, prepare
 from da_bench.run.worker import LOG, TORCH_STACK, Call
-from da_bench.suites import Benchmark, Suite, flattened
-
-
-@dataclass(frozen=True)
-class Run:
-    benchmark: Benchmark
-    domains: tuple[str, str]
-    recipe: str
-    seed: int
-
-    @property
-    def name(self) -> Name:
-        return Name(self.benchmark.dataset, "→".join(self.domains), self.benchmark.method, self.recipe)
-
-    @property
-    def package(self) -> str:
-        return package_of(self.benchmark.method)
-
-    @property
-    def code(self) -> str:
-        return code_version(self.package)
-
-    @property
-    def may_lack_labels(self) -> bool:
-        return self.benchmark.layout == "own" and "test" not in self.benchmark.options
-
-    def settings(self, recipe: str) -> dict[str, Any]:
-        return merged(self.benchmark.settings, self.benchmark.recipe_settings.get(recipe, {}))
-
-    def described(self, recipe: str) -> list[object]:
-        """A recipe's part in an identity. An encoder or backbone in a timm folder counts by its weights."""
-        settings = self.settings(recipe)
-        names = [str(value) for _, value in sorted(flattened(settings)) if value]
-        networks: list[Path | None] = [Path(n) for n in names if os.path.isfile(f"{n}/config.json")]  # noqa: PTH113
-        return [self.benchmark.method, recipe, settings, *(networks or [None])]
-
-
-def runs_of(suite: Suite) -> list[Run]:
-    """Seed by seed, so that a suite that is cut short has every task in its table."""
-    runs: dict[tuple[Name, int], Run] = {}
-    for benchmark in suite.benchmarks:
-        for domains, seed, recipe in product(benchmark.tasks, benchmark.seeds, benchmark.recipes):
-            run = Run(benchmark, domains, recipe, seed)
-            if runs.setdefault((run.name, seed), run) != run:
-                raise InputError(f"Two blocks of the suite run {run.name}. Give each a `dataset` name of its own.")
-    return sorted(runs.values(), key=lambda run: run.benchmark.seeds.index(run.seed))
-
-
-def check(suite: Suite, data: Path | None) -> None:
-    """Refuse what cannot work, before anything trains."""
-    for run in runs_of(suite):
-        Options(seed=run.seed)
-    for benchmark in suite.benchmarks:
-        load_method(benchmark.method)
-        if benchmark.path is None:
-            continue
-        if data is None:
-            raise InputError(f"The suite {suite.name} reads {benchmark.path}. Give the folder that holds it as --data.")
-        require(data / benchmark.path)
+from da_bench.suites import Suite
 
 
 @dataclass
@@ -112,7 +52,7 @@ class Runner:
     def _one(self, run: Run) -> Record | Result:
         benchmark, started = run.benchmark, time.time()
         params = {"recipe": run.recipe, "seed": run.seed, "data": benchmark.options, **run.settings(run.recipe)}
-        tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code, "baseline": benchmark.baseline}
+        tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code} | run.tags
         if benchmark.layout == "own":
             tags["folder"] = os.path.commonpath([Path(benchmark.options[part]).parent for part in ("source", "target")])
         try:
@@ -159,13 +99,24 @@ class Runner:
             baseline = once(call, NoneType).folder / jobs.MODEL
 
         key: list[object] = [own, shared, task.source.digest, task.target.digest]
-        arguments = (method, task.source.path, baseline, run.recipe == benchmark.baseline, task.target.path, options)
-        adapted = once(self._call(run, jobs.adapt, key, *arguments), NoneType)
+        job = jobs.Adaptation(
+            method, task.source.path, baseline, run.recipe == benchmark.baseline, task.target.path, options
+        )
+        adapted: Done[Any] = once(self._call(run, jobs.adapt, key, job), NoneType)
+
+        test = task.test.path
+        key += [task.test.digest, optional := run.may_lack_labels]
+        if run.labels:
+            key.append(run.labels)
+            call = self._call(run, jobs.teach, key, job, adapted.folder / jobs.MODEL, test, run.labels)
+            adapted = once(call, str)
+            test = adapted.folder / adapted.value
 
         models = [baseline, adapted.folder / jobs.MODEL]
-        key += [task.test.digest, optional := run.may_lack_labels]
-        call = self._call(run, jobs.compare, key, method, models, task.test.path, optional, options)
-        found = once(call, jobs.Comparison).value
+        found = once(self._call(run, jobs.compare, key, method, models, test, optional, options), jobs.Comparison).value
+        if run.point:
+            call = self._call(run, jobs.judge, key, method, models[1], task.target.path, options)
+            found.metrics.update(once(call, dict[str, float]).value)
 
         ceilings = [
             once(self._call(run, jobs.supervise, [shared, a.digest, b.digest], method, a.path, b.path, plain), float)
@@ -185,8 +136,8 @@ class Runner:
     @cached_property
     def _preload(self) -> tuple[str, ...]:
         """A workflow names its method in a string when that method takes long to import."""
-        is_heavy = any(isinstance(load_method(item.method).method, str) for item in self.suite.benchmarks)
-        return TORCH_STACK if is_heavy else ()
+        methods = {item.method for item in self.suite.benchmarks if not item.needs.light}
+        return TORCH_STACK if any(isinstance(load_method(name).method, str) for name in methods) else ()
 
 
 def _identified(run: Run, task: Task) -> dict[str, str]:

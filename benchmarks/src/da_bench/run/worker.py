@@ -1,4 +1,7 @@
-"""Calling a function in a process of its own, so that its crash, its hang or its memory harms no other."""
+"""Calling a function in a process of its own, so that its crash, its hang or its memory harms no other.
+
+A worker that has done a light step well waits for the next one.
+"""
 
 import json
 import multiprocessing
@@ -12,6 +15,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing import forkserver
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -29,6 +33,7 @@ STALL_MINUTES = 15.0
 LOG, CHECKPOINTS = "log.txt", "checkpoints"
 
 _starting = threading.Lock()
+_idle: list[Worker] = []
 
 
 class WorkerError(RuntimeError):
@@ -51,43 +56,85 @@ class Call:
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Worker:
+    """It gets calls through `line`, and answers each with JSON. `setting` is what it cannot change once started."""
+
+    process: BaseProcess
+    line: Connection
+    setting: object
+
+    @classmethod
+    def ready_for(cls, call: Call) -> Worker:
+        setting = call.needs.cpus, call.environment
+        with _starting:
+            for worker in _idle if call.needs.light else ():
+                if worker.setting == setting and worker.process.is_alive():
+                    _idle.remove(worker)
+                    return worker
+            context = multiprocessing.get_context("forkserver")
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, call.needs.cpus, {**os.environ, **call.environment}))
+            _start_server(call.preload)
+            with theirs:
+                process.start()
+        return cls(process, ours, setting)
+
+    def end(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid or 0, signal.SIGKILL)  # also whatever it has started
+        self.process.kill()
+        self.process.join()
+        self.line.close()
+
+
 def in_worker(call: Call, stop: threading.Event | None = None) -> dict[str, Any]:
     """The call's `value`, and its cost in `seconds` and `megabytes`. What it prints goes to a log in its folder."""
-    (answer := call.folder / "answer.json").unlink(missing_ok=True)
-    context = multiprocessing.get_context("forkserver")
-    process = context.Process(target=_serve, args=(call, answer, {**os.environ, **call.environment}))
-    with _starting:
-        _start_server(call.preload)
-        process.start()
+    worker, answer, fault = Worker.ready_for(call), None, None
     try:
-        megabytes, fault = _watch(process, call.needs, stop or threading.Event())
+        worker.line.send(call)
+        megabytes, fault = _watch(worker, call.needs, stop or threading.Event())
+        if not fault and worker.line.poll():
+            answer = json.loads(worker.line.recv_bytes()) | {"megabytes": megabytes}
+    except EOFError, ConnectionError:
+        worker.process.join(10)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid or 0, signal.SIGKILL)  # also whatever it has started
-        process.kill()
-        process.join()
-    if answer.exists() and not fault and not process.exitcode:
-        value = json.loads(answer.read_bytes())
-        answer.unlink()
-        return value | {"megabytes": megabytes}
+        if answer and call.needs.light:
+            _idle.append(worker)
+        else:
+            worker.end()
+    if answer:
+        return answer
     printed = log.read_text("utf-8", "replace").strip() if (log := call.folder / LOG).exists() else ""
-    raise WorkerError(f"{printed}\n{fault or _ending(process.exitcode, printed)}".strip())
+    raise WorkerError(f"{printed}\n{fault or _ending(worker.process.exitcode, printed)}".strip())
+
+
+def dismiss_workers() -> None:
+    while _idle:
+        _idle.pop().end()
 
 
 def _start_server(preload: tuple[str, ...]) -> None:
     forkserver.set_forkserver_preload([__name__, "da_bench.run.jobs", "da_bench.run.tasks", *preload])
     # Or a file in the current folder, such as random.py, would stand in for a library.
     os.environ.setdefault("PYTHONSAFEPATH", "1")
-    forkserver.ensure_running()
+    # The server inherits this, so Ctrl-C cannot break into its imports. Workers end with the harness.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _watch(process: BaseProcess, needs: Needs, stop: threading.Event) -> tuple[float, str | None]:
+def _watch(worker: Worker, needs: Needs, stop: threading.Event) -> tuple[float, str | None]:
     """Wait for the end. Returns the peak memory, child processes included, and the limit that was passed, if any."""
     started = busy_at = time.monotonic()
-    peak = counted = 0.0
-    while process.is_alive():
+    process, peak, counted = worker.process, 0.0, 0.0
+    while True:
         with suppress(psutil.Error):  # a process may end while it is being measured
-            family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
+            # Finding children means reading every process of the machine, which a short step should not wait for.
+            own, has_lasted = psutil.Process(process.pid), time.monotonic() - started > 1
+            family = [own, *(own.children(recursive=True) if has_lasted else ())]
             peak = max(peak, sum(member.memory_info().rss for member in family) / 2**20)
             if abs((used := sum(sum(member.cpu_times()[:4]) for member in family)) - counted) >= 1:
                 counted, busy_at = used, time.monotonic()
@@ -99,8 +146,8 @@ def _watch(process: BaseProcess, needs: Needs, stop: threading.Event) -> tuple[f
             return peak, f"Stopped at its limit of {needs.minutes:g} minutes."
         if not needs.minutes and time.monotonic() - busy_at > 60 * STALL_MINUTES:
             return peak, f"Stopped as hung: it did nothing for {STALL_MINUTES:g} minutes. --minutes lets it wait."
-        process.join(0.2)
-    return peak, None
+        if wait([worker.line, process.sentinel], 0.2):
+            return peak, None
 
 
 def _ending(status: int | None, printed: str) -> str:
@@ -111,29 +158,34 @@ def _ending(status: int | None, printed: str) -> str:
     return "" if printed and status == 1 else f"The worker ended with status {status} and no result."
 
 
-def _serve(call: Call, answer: Path, environment: Mapping[str, str]) -> None:
+def _serve(line: Connection, threads: int | None, environment: Mapping[str, str]) -> None:
     os.setsid()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.clear()
-    os.environ.update(environment, DA_CHECKPOINTS=str(call.folder / CHECKPOINTS))
+    os.environ.update(environment)
+    sys.stdout = sys.stderr  # keeps the order of what is printed, and holds nothing back from a crash
+    if threads:
+        _limit_threads(threads)
+    with suppress(EOFError):
+        while answer := _answer(line.recv()):
+            line.send_bytes(answer)
+    sys.exit(1)
+
+
+def _answer(call: Call) -> bytes | None:
+    os.environ["DA_CHECKPOINTS"] = str(call.folder / CHECKPOINTS)
     with (call.folder / LOG).open("a") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
-    sys.stdout = sys.stderr  # keeps the order of what is printed, and holds nothing back from a crash
-    if call.needs.cpus:
-        _limit_threads(call.needs.cpus)
-    started, status = time.perf_counter(), 1
+    started = time.perf_counter()
     try:
         value = call.function(call.folder, *call.arguments)
-        answer.write_bytes(
-            to_json({"value": value, "seconds": time.perf_counter() - started}, inf_nan_mode="constants")
-        )
-        status = 0
+        return to_json({"value": value, "seconds": time.perf_counter() - started}, inf_nan_mode="constants")
     except InputError as error:
         print(error)
     except Exception:
         traceback.print_exc()
-    sys.exit(status)
+    return None
 
 
 def _end_with_parent() -> None:

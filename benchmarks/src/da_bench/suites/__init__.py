@@ -16,12 +16,16 @@ EMBEDDED = Path(__file__).parent
 
 
 class Needs(Settings):
-    """What each step of a run may take, and what is reserved for it. `cpus` is its threads."""
+    """What each step of a run may take, and what is reserved for it. `cpus` is its threads.
+
+    `light` steps take about a second, so they share their processes, and run one to a core unless told otherwise.
+    """
 
     cpus: PositiveInt | None = None
     gpus: NonNegativeFloat = 0
     memory_gb: PositiveFloat | None = None
     minutes: PositiveFloat | None = None
+    light: bool = False
 
     @field_validator("gpus")
     @classmethod
@@ -36,7 +40,8 @@ class Benchmark(Settings):
 
     `layout` is one of `da_bench.datasets.LAYOUTS`, which gets `options`, and `path` below the data folder.
     `baseline` is the recipe that trains the source-only model and the ceiling. `settings` apply to all recipes, and
-    `recipe_settings` to one.
+    `recipe_settings` to one. Lists among them are swept, and `rule` chooses among the results without labels.
+    `labels` are the numbers of target labels to learn from.
     """
 
     dataset: str
@@ -51,6 +56,8 @@ class Benchmark(Settings):
     settings: dict[str, Any] = Field(default_factory=dict)
     recipe_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    labels: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    rule: str = Field(default="information", pattern="^(information|confidence|(evidence|check)/.+)$")
     needs: Needs = Needs()
 
 
@@ -77,14 +84,21 @@ def embedded_suites() -> list[str]:
     return sorted(file.stem for file in EMBEDDED.glob("*.toml"))
 
 
-def load_suite(name: str) -> Suite:
-    """An embedded suite by name, or a TOML file."""
+def suite_file(name: str) -> tuple[Path, dict[str, Any]]:
+    """An embedded suite by name, or a TOML file; and its values as they were written."""
     path = EMBEDDED / f"{name}.toml" if name in embedded_suites() else Path(name)
     if not path.is_file():
         raise InputError(f"{name} is neither a TOML file nor a suite. The suites are: {', '.join(embedded_suites())}.")
-    values = {"name": path.stem, **read_toml(path)}
+    return path, {"name": path.stem, **read_toml(path)}
+
+
+def load_suite(name: str, data: Path | None = None) -> Suite:
+    """`data` is needed by blocks that run on every family of domains there."""
+    from da_bench.suites.families import by_family
+
+    path, values = suite_file(name)
     if isinstance(blocks := values.get("benchmarks"), list):
-        values["benchmarks"] = [_spelt_out(block, path.parent) for block in blocks]
+        values["benchmarks"] = [_spelt_out(one, path.parent) for block in blocks for one in by_family(block, data)]
     suite = validated(Suite, values, path)
     for number, benchmark in enumerate(suite.benchmarks):
         try:
@@ -100,7 +114,7 @@ def own_suite(options: dict[str, Any]) -> Suite:
     block["settings"] = settings = read_toml(block.pop("config")) if "config" in block else {}
     block = _spelt_out(block, Path())
     # A data set has one source-only model, and settings may change that model.
-    block["dataset"] += f" ({_summary(settings)})" if settings else ""
+    block["dataset"] += f" ({summary(settings)})" if settings else ""
     return validated(Suite, {"name": "own", "benchmarks": [block]}, "the options")
 
 
@@ -110,7 +124,7 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         yield from flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
 
 
-def _summary(settings: Mapping[str, Any]) -> str:
+def summary(settings: Mapping[str, Any]) -> str:
     """By what a config says, since people edit one file to try another value."""
     text = ", ".join(f"{name}={value}" for name, value in sorted(flattened(settings)))
     return text if len(text) <= 80 else f"{text[:70]}… {hashlib.sha256(text.encode()).hexdigest()[:8]}"

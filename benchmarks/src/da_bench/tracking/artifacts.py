@@ -21,8 +21,8 @@ REPORTS = ("report.html", "report.json")
 
 def gather(folder: Path, result: Result, with_pictures: bool) -> None:
     """All files of a run but its model."""
-    if result.log:
-        (folder / "log.txt").write_text(result.log, "utf-8")
+    ending = "" if result.record.failure else "{verdict}: {reason}\n".format_map({"reason": "", **result.record.tags})
+    (folder / "log.txt").write_text(result.log + ending, "utf-8")
     if result.record.draws:
         (folder / DRAWS).write_text(json.dumps(result.record.draws), "utf-8")
     if not (model := result.model):

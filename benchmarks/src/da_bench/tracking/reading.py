@@ -4,7 +4,7 @@ import json
 import logging
 import sqlite3
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -74,6 +74,17 @@ def _all_pages[T](fetch: Callable[..., PagedList[T]]) -> list[T]:
     while page.token:
         found += (page := fetch(page_token=page.token))
     return found
+
+
+def newest(runs: Iterable[Run]) -> list[Run]:
+    """One for each task, recipe and seed. Seeds may differ in their code, but not in their settings or data."""
+    setups: dict[Name, str | None] = {}
+    chosen: dict[tuple[Name, int], Run] = {}
+    for run in sorted(runs, key=lambda run: int(run.data.tags.get(ASKED, run.info.end_time)), reverse=True):
+        record = record_of(run)
+        if setups.setdefault(record.name, record.tags.get("setup")) == record.tags.get("setup"):
+            chosen.setdefault((record.name, record.seed), run)
+    return [chosen[key] for key in sorted(chosen)]
 
 
 def record_of(run: Run, client: MlflowClient | None = None) -> Record:

@@ -1,5 +1,6 @@
 """Where runs are logged: `MLFLOW_TRACKING_URI`, or else SQLite in a local folder."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -61,8 +62,16 @@ class Store:
         """Held while writing, by all harnesses that share the database or else the results folder."""
         from filelock import FileLock
 
+        return FileLock(self._home() / ".mlflow.lock")
+
+    def marker(self, purpose: str) -> Path:
+        """A hidden file for this store alone."""
+        name = self.database.name if self.database else hashlib.sha256(self.uri.encode()).hexdigest()[:16]
+        return self._home() / f".{name}.{purpose}"
+
+    def _home(self) -> Path:
         (folder := self.database.parent if self.database else self.folder).mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / ".mlflow.lock")
+        return folder
 
 
 def without_passwords(text: str) -> str:

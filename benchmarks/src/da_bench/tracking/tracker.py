@@ -15,22 +15,14 @@ from da_core.report import read_report
 from da_core.storage.cache import fingerprint
 from da_core.storage.model_folder import read_details
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from da_bench.records import Record, Result, mean_of, verdict_of
 from da_bench.suites import flattened
+from da_bench.tracking import views
 from da_bench.tracking.artifacts import gather, may_hold_samples, package
-from da_bench.tracking.reading import ASKED, PARENT, connect, experiments, record_of, search
+from da_bench.tracking.reading import ASKED, PARENT, connect, newest, record_of, search
 from da_bench.tracking.store import Store
-
-# A saved view of the table of runs, which otherwise shows no score.
-VIEW = "gains"
-COLUMNS = [
-    *(f"metrics.`{name}`" for name in ("source_only", "adapted", "supervised", "gain", "gain_low", "gain_high")),
-    "tags.`verdict`",
-]
-NAME = "attributes.`Run Name`"
-LAYOUT = {"selectedColumns": COLUMNS, "columnOrder": [NAME, *COLUMNS], "columnWidths": {NAME: 500}}
 
 
 @dataclass(frozen=True)
@@ -50,9 +42,7 @@ class Tracker:
             client = connect(store)
             if not (found := client.get_experiment_by_name(suite)):
                 artifacts = None if store.is_server else store.artifacts.as_uri()
-                view = json.dumps(LAYOUT)
-                tags = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": view}
-                found = client.get_experiment(client.create_experiment(suite, artifacts, tags))
+                found = client.get_experiment(client.create_experiment(suite, artifacts, views.TAGS))
         if found.lifecycle_stage != "active":
             raise InputError(f"The experiment {suite!r} was deleted. Restore it with `mlflow experiments restore`.")
         # A local database may have an experiment whose files go to a bucket.
@@ -87,6 +77,7 @@ class Tracker:
                     self.client.delete_run(info.run_id)
                 elif record.tags["identity"] in identities and versions[record.name] > 1:
                     self.client.set_tag(info.run_id, ASKED, int(1000 * time.time()))
+                    self._average(self.client.get_run(info.run_id))
 
     def _write(self, result: Result) -> None:
         record, client = result.record, self.client
@@ -119,37 +110,46 @@ class Tracker:
 
     def _nest(self, run: str, result: Result, params: list[Param]) -> None:
         """From a second seed on, put the seeds under a parent that holds their mean."""
-        client, record, series = self.client, result.record, result.record.tags["series"]
-        if not (siblings := search(client, self.experiment, finished=True, kind="seed", series=series)):
-            return
-        records = [record, *(record_of(sibling, client) for sibling in siblings)]
-        if parents := search(client, self.experiment, kind="mean", series=series):
-            parent = parents[0].info.run_id
-        else:
-            tags = {"suite": self.suite, "kind": "mean", **record.name._asdict(), "series": series}
-            began = min(sibling.info.start_time for sibling in siblings)
+        if parent := self._average(self.client.get_run(run)):
+            self.client.log_batch(parent, params=[] if self.client.get_run(parent).data.params else params)
+            self.client.log_inputs(parent, _inputs(result))
+
+    def _average(self, latest: Run) -> str | None:
+        """Bring the parent up to date with the newest run of each seed, as the report chooses them."""
+        client, record = self.client, record_of(latest)
+        alike = search(client, self.experiment, finished=True, kind="seed", setup=record.tags["setup"])
+        others = [run for run in newest(alike) if record_of(run).seed != record.seed]
+        if not others:
+            return None
+        records, parents = (
+            [record_of(run, client) for run in (latest, *others)],
+            [r.data.tags.get(PARENT) for r in alike],
+        )
+        means = search(client, self.experiment, kind="mean", setup=record.tags["setup"])
+        living = (parent for parent in parents if parent and client.get_run(parent).info.lifecycle_stage == "active")
+        if not (parent := means[0].info.run_id if means else next(living, None)):
+            tags = {"suite": self.suite, "kind": "mean", **record.name._asdict(), "setup": record.tags["setup"]}
+            began = min(run.info.start_time for run in others)
             parent = client.create_run(self.experiment, began, tags, str(record.name)).info.run_id
         summary = {"verdict": verdict_of(records), "seeds": " ".join(map(str, sorted(r.seed for r in records)))}
         summary |= {"metric": record.tags["metric"]} if "metric" in record.tags else {}
-        client.log_batch(parent, params=params, tags=[RunTag(name, value) for name, value in summary.items()])
-        client.log_inputs(parent, _inputs(result))
+        client.log_batch(parent, tags=[RunTag(name, value) for name, value in summary.items()])
         log_metrics(client, parent, _scores(mean_of(records)))
-        for child in [run, *(s.info.run_id for s in siblings if s.data.tags.get(PARENT) != parent)]:
-            client.set_tag(child, PARENT, parent)
+        children = {run.info.run_id for run in (latest, *others)}
+        for run in (latest, *alike):
+            if run.info.run_id in children and run.data.tags.get(PARENT) != parent:
+                client.set_tag(run.info.run_id, PARENT, parent)
+        for run in alike:
+            if run.info.run_id not in children and PARENT in run.data.tags:
+                client.delete_tag(run.info.run_id, PARENT)
         client.set_terminated(parent)
+        return parent
 
 
 def log_metrics(client: MlflowClient, run: str, points: Iterable[tuple[str, int, float]]) -> None:
     """Log (name, step, value) points, a thousand to a request."""
     now = int(1000 * time.time())
     client.log_batch(run, metrics=[Metric(_key(name), value, now, step) for name, step, value in points])
-
-
-def run_tables(store: Store) -> dict[str, str]:
-    """For each experiment, the UI's page with its table of runs. The front page would open a view that has none."""
-    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-    found = experiments(connect(store))
-    return {item.name: f"#/experiments/{item.experiment_id}/runs?{query}" for item in found if item.name != "Default"}
 
 
 def _attempt(record: Record) -> str:

@@ -1,0 +1,69 @@
+"""skada's adapters on embeddings. Each moves the source, on which the source model's head is then trained again."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import skada
+from da_core import Candidate, InputError
+from da_core.data import Array, Labelled, Unlabelled
+from da_core.models.logistic import Logistic, fit_logistic
+from fomo_shift.io.slides import pooled
+from fomo_shift.model import Model
+from pydantic import Field
+
+from da_bench.rivals.start import Rival, Start
+from da_bench.selection import most_informative
+
+SOURCE, TARGET = 1, -1
+
+
+class Recipe(Start):
+    """`choices` are the adapter's arguments to choose among. The first is skada's default, where it has one."""
+
+    adapter: Literal["CORALAdapter", "LinearOTMappingAdapter", "OTMappingAdapter", "SubspaceAlignmentAdapter"]
+    choices: list[dict[str, Any]] = Field(default=[{}], min_length=1)
+
+
+CORAL = Recipe(adapter="CORALAdapter", choices=[{"reg": "auto"}, {"reg": 0.5}])
+
+
+class Shallow(Rival[Model]):
+    predictor = Model
+    recipes = {  # noqa: RUF012
+        "default": CORAL,
+        "coral": CORAL,
+        "linear-transport": Recipe(adapter="LinearOTMappingAdapter", choices=[{"reg": 1e-8}, {"reg": 1.0}]),
+        "exact-transport": Recipe(adapter="OTMappingAdapter"),
+        "subspace": Recipe(adapter="SubspaceAlignmentAdapter", choices=[{"n_components": n} for n in (20, 80)]),
+    }
+
+    def train(self, source: Labelled[Any, Array]) -> Model:
+        return self.source_model(source)
+
+    def candidates(
+        self, model: Model, source: Labelled[Any, Array], target: Unlabelled[Any]
+    ) -> Iterator[Candidate[Model]]:
+        x, away = (pooled(model.features(data, self.options.device)) for data in (source.inputs, target))
+        heads = {str(choice or "no settings"): self._head(choice, x, source, away) for choice in self.recipe.choices}
+        tried = {setting: replace(model, head=head) for setting, head in heads.items()}
+        yield most_informative(self.recipe.adapter, tried, lambda one: one.probabilities(away, bag=False))
+
+    def _head(self, choice: dict[str, Any], x: Array, source: Labelled[Any, Array], away: Array) -> Logistic:
+        """Each adapter is affine on the target, so its map is found by probing, and folded into the head."""
+        centre, scale = away.mean(0, dtype=float), np.sqrt(x.var(0, dtype=float).mean()) or 1
+        rows, domains = (np.vstack([x, away]) - centre) / scale, np.repeat([SOURCE, TARGET], [len(x), len(away)])
+        if "n_components" in choice:
+            most = min(choice["n_components"], *x.shape, len(away))
+            choice = choice | {"n_components": most, "random_state": self.options.seed}
+        adapter, probes = getattr(skada, self.recipe.adapter)(**choice), np.eye(x.shape[1] + 1, x.shape[1], -1)
+        with warnings.catch_warnings(action="ignore"):  # of singular matrices; what is not finite is refused below
+            moved = adapter.fit_transform(rows, np.r_[source.labels, [-1] * len(away)], sample_domain=domains)
+            seen = adapter.transform(probes, sample_domain=np.full(len(probes), TARGET))
+        if not np.isfinite(moved).all():
+            raise InputError(f"{self.recipe.adapter} gave no finite answer with {choice}. Give other `choices`.")
+        head = fit_logistic(moved[: len(x)], source.labels, len(source.classes), self.recipe.head.c)
+        logits = (seen - head.centre) @ head.weights + head.bias
+        return Logistic(*(part.astype("f4") for part in (centre, (logits[1:] - logits[0]) / scale, logits[0])))
