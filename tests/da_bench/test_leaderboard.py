@@ -151,7 +151,7 @@ def test_a_deep_rival_tunes_just_its_own_part_of_the_source_model(recipe, tiny_e
         return not np.array_equal(tuned.weights[f"encoder.{name}"], start[name])
 
     assert (moved("bn1.running_mean"), moved("bn1.weight")) == (True, recipe != "adabn")
-    assert moved("conv1.weight") == (recipe not in ("adabn", "tent"))
+    assert moved("layer1.0.conv1.weight") == (recipe not in ("adabn", "tent"))
     assert np.array_equal(tuned.weights["head.weight"], tuned.base.head.weights.T) == (
         recipe not in ("dann", "deep-coral")
     )

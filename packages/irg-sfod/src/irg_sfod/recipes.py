@@ -69,25 +69,25 @@ class Graph(Settings):
     proposals: PositiveInt = 32
 
 
+_WITHOUT_GRAPH = Graph(distillation=0, contrast=0)
+
+
 class Teaching(Settings):
     """An epoch has `steps` steps or, at 0, one pass over the images. `keep` is the decay of the EMA teacher."""
 
-    epochs: Annotated[int, Field(ge=0)] = 2
-    steps: Annotated[int, Field(ge=0)] = 60
+    epochs: Annotated[int, Field(ge=0)] = 1
+    steps: Annotated[int, Field(ge=0)] = 200
     batch: PositiveInt = 4
-    keep: Share = 0.5
-    optimiser: Optimiser = Optimiser(rate=1e-4)
+    keep: Share = 0.15
+    optimiser: Optimiser = Optimiser(rate=2e-4)
     views: Views = Views()
     labels: Labels = Labels()
-    graph: Graph = Graph()
+    graph: Graph = _WITHOUT_GRAPH
 
     @property
     def as_published(self) -> bool:
         """Whether the paper's algorithm serves: one threshold, nothing unsure, and views that are not zoomed."""
         return self.labels.rule == "fixed" and self.labels.unsure >= self.labels.threshold and self.views.zoom == 1
-
-
-_WITHOUT_GRAPH = Graph(distillation=0, contrast=0)
 
 
 class Recipe(Settings):
@@ -102,7 +102,7 @@ class Recipe(Settings):
     contrast: bool = True
     statistics: Annotated[int, Field(ge=0, le=5)] = 2
     teaching: Teaching = Teaching()
-    learning: Teaching = Teaching(batch=2, keep=0, optimiser=Optimiser(rate=2e-4), graph=_WITHOUT_GRAPH)
+    learning: Teaching = Teaching(epochs=2, steps=60, batch=2, keep=0)
     survey: Annotated[int, Field(ge=16)] = 128
     fall_back: bool = True
 
