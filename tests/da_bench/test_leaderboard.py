@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from da_bench.commands import main
+from da_bench.datasets.classes.subsets import write_subset
 from da_bench.records import Name, Record
 from da_bench.report.leaderboard import boards
 from da_bench.report.sweeps import sweep_tables
@@ -18,7 +19,9 @@ from da_bench.run.plan import runs_of
 from da_bench.selection import information
 from da_bench.suites import load_suite
 from da_core import Options
+from da_core.data.samples import read_labelled
 from PIL import Image
+from scipy import stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:(mlflow|sqlalchemy|alembic|pydantic).*")
 
@@ -34,18 +37,26 @@ def test_a_leaderboard_worked_by_hand():
     records += [
         record("s→s+long-tailed", "ours", 0),
         record("s→s+long-tailed", "theirs", -20),
-        record("s→x", "ours", 99),
+        record("s→0", "ours", 99, "tried once"),
     ]
     (board,) = boards(records)
     ours, theirs = board.table().rows
     # Six gains of one sign have the chance 2 / 2⁶, and five of them with a tie 2 / 2⁵.
-    assert ours[2:] == ["0.0%", "+1.0", "+0.0", "1.08", "0.031", "theirs default", "+6.2", "0.062", "2.0"]
+    assert ours[2:] == ["0.0%", "+1.0", "+0.0", "1.08", "0.031", "theirs default", "+6.2", "0.062", "2.0", "0"]
     assert theirs[2:6] == ["33.3%", "-10.0", "-20.0", "1.92"]
-    assert ours[1].startswith("+6.0 [")
-    assert 3 < board.intervals[0][0] < 5 < 7 < board.intervals[0][1] < 8.5
+    assert board.intervals[0] == pytest.approx(tuple(stats.ttest_1samp(gains["ours"], 0).confidence_interval()))
     assert board.table().title == "Leaderboard: accuracy, on 6 tasks of d"
     (board,) = boards([record("s→0", "ours", 5, before=40), *records[1:]])
     assert "different source models" in board.table().title
+
+
+def test_a_task_that_a_rival_failed_still_shows_our_harm():
+    records = [record(f"{n}→t", "ours", gain) for n, gain in enumerate([5, 5, 5, -20, -20])]
+    (board,) = boards(records + [record(f"{n}→t", "theirs", 5) for n in range(3)])
+    assert [[*row[:3], row[-1]] for row in board.table().rows] == [
+        ["theirs default", "+3.0", "0.0%", "2"],
+        ["ours default", "-5.0", "40.0%", "0"],
+    ]
 
 
 def test_a_sweep_enters_by_its_rule_and_not_by_its_best_point():
@@ -75,8 +86,10 @@ def test_lists_span_a_grid_unless_the_setting_is_a_list(tmp_path):
     runs = {run.name.recipe: run for run in runs_of(load_suite(str(file)))}
     assert len(runs) == 4 + 2
     wanted = {"structures": {"wall": [1, 2]}, "slicing": {"size": 96}, "adaptation": {"steps": 7}}
-    assert runs["default (adaptation.steps=7, slicing.size=96)"].settings("default") == wanted
-    assert runs["paper (slicing.size=64)"].settings("default")["adaptation"] == {"steps": 5}
+    assert runs["default (adaptation.steps=7, slicing.size=96)"].own.settings == wanted
+    assert {
+        (run.plain.settings["adaptation"]["steps"], run.plain.settings["slicing"]["size"]) for run in runs.values()
+    } == {(5, 64)}
 
 
 def test_sweeps_and_label_budgets_reach_the_report_through_one_light_worker(bench, capsys):
@@ -94,6 +107,19 @@ def test_sweeps_and_label_budgets_reach_the_report_through_one_light_worker(benc
     assert main(["report"]) == 0
     assert "Mean gain by target labels" in capsys.readouterr().out
     assert "Sweep of toy default" in Path("da-bench-results/reports/mine/report.html").read_text("utf-8")
+
+    Path("mine.toml").write_text(
+        Path("mine.toml").read_text().replace("bias = [0, 1]", 'bias = [0, 2]\nrule = "confidence"')
+    )
+    assert (bench.run("--data", ".", "--labels", "0"), main(["report"])) == (0, 0)
+    table = capsys.readouterr().out.partition("## blobs: accuracy\n")[2].partition("##")[0]
+    assert ("bias=2" in table, "bias=1" in table) == (True, False)
+
+
+def test_a_subset_keeps_the_names_of_its_columns(tmp_path):
+    (file := tmp_path / "all.csv").write_text("weight,age,label\n1,20,a\n2,30,b\n3,40,a\n")
+    part = read_labelled(write_subset(whole := read_labelled(file), np.array([1, 2]), tmp_path / "part"))
+    assert (part.inputs.columns, part.inputs.items.tolist()) == (whole.inputs.columns, whole.inputs.items[1:].tolist())
 
 
 def test_a_light_step_that_crashes_fails_alone(bench):

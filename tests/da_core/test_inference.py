@@ -54,7 +54,17 @@ def test_a_resnet_is_folded_and_keeps_its_answers(bfloat16):
     np.testing.assert_allclose(frozen(PIXELS), network(PIXELS), atol=0.05 if bfloat16 else 1e-4)
 
 
-@pytest.mark.parametrize(("make", "bfloat16"), [(Misleading, False), (lambda: Delicate(3, 8), True)])
+class Viewing(nn.Conv2d):
+    """It needs its channels first, which a single image would not show."""
+
+    def forward(self, pixels):
+        x = super().forward(pixels.permute(0, 3, 1, 2).contiguous() / 255)
+        return x.view(len(x) * 4, -1).mean(1).view(len(x), 4).squeeze()
+
+
+@pytest.mark.parametrize(
+    ("make", "bfloat16"), [(Misleading, False), (lambda: Viewing(3, 4, 3), False), (lambda: Delicate(3, 8), True)]
+)
 def test_a_change_that_would_alter_the_answers_is_left_out(make, bfloat16):
     torch.manual_seed(0)
     network = with_statistics(make())
@@ -72,6 +82,10 @@ def test_each_precision_has_its_own_cache(tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("DA_PRECISION", "half")
     with pytest.raises(InputError, match="DA_PRECISION"):
         encoder.embed([file], "cpu")
+
+
+def test_a_tensors_own_device_needs_no_name():
+    assert not devices.uses_bfloat16(torch.device("mps:0"))
 
 
 def test_the_loader_reads_ahead_keeps_the_order_and_starts_anywhere():

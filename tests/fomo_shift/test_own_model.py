@@ -1,6 +1,7 @@
 """The user's own model. The images are synthetic: stripes that lie, stand or slant, under two lights."""
 
 import shutil
+import time
 
 import fomo_shift
 import numpy as np
@@ -259,3 +260,20 @@ def test_an_onnx_head_of_slides_must_take_any_number_of_tiles(make_world, tmp_pa
     np.testing.assert_allclose(fomo_shift.predict(adapted("N"), tmp_path / "slides").scores[0], expected, atol=1e-6)
     with pytest.raises(InputError, match="dynamic"):
         adapted(5)
+
+
+def test_a_module_that_keeps_state_is_never_run_by_two_threads(tmp_path, monkeypatch):
+    class Remembering(nn.Linear):
+        def forward(self, x):
+            self.seen = x.mean((2, 3))
+            time.sleep(0.01)
+            return super().forward(self.seen).tanh()
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    monkeypatch.setattr("fomo_shift.network.encoder.BATCH_PIXELS", {"cpu": 2 * SIDE**2, "other": 0})
+    module, images = Remembering(3, 4).requires_grad_(False), stripes(12, 0)[0]
+    for row, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / f"{row:02}.png")
+    found = TorchNetwork(load_classifier(module, PLAIN)).embed(sorted(tmp_path.iterdir()), "cpu")
+    np.testing.assert_allclose(found, module(floats(images)), atol=1e-5)

@@ -30,7 +30,7 @@ def check(suite: str, /, *, data: Path | None = None, only: list[str] | None = N
     from da_bench.run.plan import require_recipes
     from da_bench.suites import load_suite
 
-    require_recipes(chosen := load_suite(suite, data).narrowed(only or []))
+    require_recipes(chosen := load_suite(suite, data, only or ()))
     faults: list[str] = []
     seen: set[Path] = set()
     for benchmark in chosen.benchmarks:

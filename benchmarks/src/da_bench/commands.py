@@ -83,7 +83,7 @@ def run(
         raise InputError("--jobs must be 1 or more.")
     from da_bench.suites import load_suite, own_suite
 
-    chosen = own_suite(own) if source else load_suite(suite or "quick", data)
+    chosen = own_suite(own) if source else load_suite(suite or "quick", data, only or ())
     limit = None if minutes is None else {"minutes": minutes}
     chosen = chosen.narrowed(only or []).changed(recipes=recipe, seeds=seed, labels=labels, needs=limit)
 

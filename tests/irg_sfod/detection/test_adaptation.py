@@ -15,7 +15,7 @@ from irg_sfod.default.self_training import SelfTraining
 from irg_sfod.faster_rcnn.architectures import new_detector
 from irg_sfod.faster_rcnn.augmentation import StrongView
 from irg_sfod.faster_rcnn.conversion import built
-from irg_sfod.faster_rcnn.sampling import Examples
+from irg_sfod.faster_rcnn.sampling import Examples, crop_side
 from irg_sfod.io.images import labelled_images, plain_images
 from irg_sfod.paper.algorithm import MeanTeacher
 from irg_sfod.recipes import RECIPES, Graph, Labels, Teaching, Training, Views
@@ -160,6 +160,8 @@ def test_small_objects_get_a_finer_pyramid_and_are_learnt_on_crops(tmp_path):
     batch = Examples.of(detector, data, Views()).batch([0, 1] * 4)
     assert {one.view.pixels.shape for one in batch} == {(3, 192, 192)}
     assert sum(len(one.targets[1]) > 0 for one in batch) > len(batch) / 2
+    with_a_pole = np.vstack([boxes] * 20 + [[0, 0, 20, 390]])
+    assert crop_side(with_a_pole, np.arange(41) // 40, 400 * 500) is None
 
 
 def test_padding_stays_out_of_the_statistics(detector, tmp_path):

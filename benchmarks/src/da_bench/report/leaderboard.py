@@ -7,29 +7,31 @@ from typing import Self
 
 import numpy as np
 from da_core.data import Array
-from da_core.evaluation.bootstrap import interval
 from scipy import stats
 
-from da_bench.records import Record, budget
+from da_bench.records import Name, Record, budget
 from da_bench.report.sweeps import as_chosen
 from da_bench.report.table import Cell, Table, cells, grouped, measure_of
 
-HARM, LEAST_TASKS, DRAWS = 3, 3, 2000
+HARM, LEAST_TASKS = 3, 3
 LEGEND = (
-    f"A leaderboard has the tasks that all its entrants ran. A task is harmed if it loses over {HARM} points. Tasks "
-    "with one target are not independent, so the 95% interval resamples targets, and the p-values are those of "
-    "Wilcoxon's signed-rank test on each target's mean, two-sided and uncorrected. The best rival is the other "
-    "method's recipe with the highest mean gain. Controls have no shift, and count in no other column."
+    f"A task is harmed if it loses over {HARM} points. One that an entrant failed or did not run counts as no gain. "
+    "Tasks with one target are not independent, so the 95% interval is Student's with errors clustered by target, and "
+    "the p-values are those of Wilcoxon's signed-rank test on each target's mean, two-sided and uncorrected. The best "
+    "rival is the other method's recipe with the highest mean gain. Controls have no shift, and count nowhere else."
 )
 HEADER = [
     *("method", "mean gain [95%]", "harmed", "worst task", "worst control", "mean rank"),
-    *("p, source only", "best rival", "lead", "p, rival", "seconds"),
+    *("p, source only", "best rival", "lead", "p, rival", "seconds", "not run"),
 ]
 
 
 @dataclass(frozen=True)
 class Board:
-    """`gains`, `seconds` and `controls` are entrants × tasks, best first. `targets` numbers each task's target."""
+    """`gains`, `seconds` and `controls` are entrants × tasks, best first; a task that was not run has no seconds.
+
+    `targets` numbers each task's target.
+    """
 
     title: str
     entrants: list[tuple[str, str]]
@@ -41,28 +43,27 @@ class Board:
 
     @classmethod
     def of(cls, found: Sequence[Cell]) -> Self | None:
-        by_task = grouped((cell.mean for cell in found), lambda run: run.name[:2])
-        entrants = sorted({cell.mean.name[2:] for cell in found})
-        shared = {task: runs for task, runs in by_task.items() if len(runs) == len(entrants)}
-        shifts = [task for task in shared if not _is_control(task[1])]
-        if len(shifts) < LEAST_TASKS:
+        runs = {cell.mean.name: cell.mean.metrics for cell in found}
+        entrants, shared = sorted({name[2:] for name in runs}), sorted({name[:2] for name in runs})
+        if len(shifts := [task for task in shared if not _is_control(task[1])]) < LEAST_TASKS:
             return None
 
-        def values(name: str, tasks: Sequence[tuple[str, str]]) -> Array:
-            rows = [[r.metrics[name] for r in sorted(shared[task], key=lambda r: r.name[2:])] for task in tasks]
-            return np.reshape(rows, (len(tasks), len(entrants))).T
+        def values(metric: str, tasks: Sequence[tuple[str, str]], absent: float = 0) -> Array:
+            return np.array(
+                [[runs.get(Name(*task, *who), {}).get(metric, absent) for task in tasks] for who in entrants]
+            )
 
         order, datasets = np.argsort(-values("gain", shifts).mean(1), stable=True), {task[0] for task in shifts}
         where = ", ".join(sorted(datasets)) if len(datasets) <= 2 else f"{len(datasets)} data sets"
+        starts = values("source_only", shifts, np.nan)
         return cls(
             f"Leaderboard: {measure_of(found[0].runs[0])}, on {len(shifts)} tasks of {where}",
             [entrants[row] for row in order],
             values("gain", shifts)[order],
-            values("wall_seconds", shifts)[order],
+            values("wall_seconds", shifts, np.nan)[order],
             values("gain", [task for task in shared if task not in shifts])[order],
-            np.unique([f"{dataset} {_domains(task)[1]}" for dataset, task in shifts], return_inverse=True)[1],
-            # Runs with labels are scored on the samples that each did not pick.
-            bool(found[0].runs[0].labels or np.ptp(values("source_only", shifts), axis=0).max() < 0.1),
+            np.unique([f"{dataset} {_target(task)}" for dataset, task in shifts], return_inverse=True)[1],
+            bool((np.nanmax(starts, 0) - np.nanmin(starts, 0)).max() < 0.1),
         )
 
     @property
@@ -75,9 +76,12 @@ class Board:
 
     @cached_property
     def intervals(self) -> list[tuple[float, float]]:
-        count = self.targets.max() + 1
-        weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)[:, self.targets]
-        return [interval(weights @ gains / weights.sum(1)) for gains in self.gains]
+        """NaN if there is only one target."""
+        count, means = self.targets.max() + 1, self.gains.mean(1)
+        sums = np.array([np.bincount(self.targets, gains - gains.mean()) for gains in self.gains])
+        errors = np.sqrt(np.square(sums).sum(1) * count / max(count - 1, 1)) / len(self.targets)
+        margins = stats.t.ppf(0.975, count - 1) * errors
+        return list(zip(means - margins, means + margins, strict=True))
 
     def p_value(self, differences: Array) -> float:
         means = np.bincount(self.targets, differences) / np.bincount(self.targets)
@@ -90,11 +94,11 @@ class Board:
             if rivals := [at for at, (method, _) in enumerate(self.entrants) if method != self.entrants[row][0]]:
                 lead = gains - self.gains[rivals[0]]
                 against = [self.names[rivals[0]], f"{lead.mean():+.1f}", _p(self.p_value(lead))]
-            mean = "{:+.1f} [{:+.1f}, {:+.1f}]".format(gains.mean(), *self.intervals[row])
+            mean = "{:+.1f} [{:+.1f}, {:+.1f}]".format(gains.mean(), *self.intervals[row]).removesuffix(" [+nan, +nan]")
             control = f"{self.controls[row].min():+.1f}" if self.controls.size else "–"
             harm = [f"{self.harmed[row]:.1f}%", f"{gains.min():+.1f}", control]
-            rest = [f"{ranks[row]:.2f}", _p(self.p_value(gains)), *against, f"{self.seconds[row].mean():.1f}"]
-            rows.append([self.names[row], mean, *harm, *rest])
+            rest = [f"{ranks[row]:.2f}", _p(self.p_value(gains)), *against, f"{np.nanmean(self.seconds[row]):.1f}"]
+            rows.append([self.names[row], mean, *harm, *rest, str(np.isnan(self.seconds[row]).sum())])
         return Table(self.title + " (from different source models)" * (not self.same_start), HEADER, rows, [])
 
 
@@ -102,6 +106,7 @@ def boards(records: Sequence[Record]) -> Iterator[Board]:
     """One for each measure and label budget, over the data sets that have the same entrants."""
     scored = cells(run for run in as_chosen(records) if "gain" in run.metrics)
     parts = grouped(scored, lambda cell: (cell.runs[0].labels, measure_of(cell.runs[0]), cell.mean.name.dataset))
+    parts = {key: _regulars(found) for key, found in parts.items()}
     alike = grouped(sorted(parts), lambda key: (*key[:2], frozenset(cell.mean.name[2:] for cell in parts[key])))
     return filter(None, (Board.of([cell for key in keys for cell in parts[key]]) for keys in alike.values()))
 
@@ -121,15 +126,21 @@ def budget_tables(records: Sequence[Record]) -> Iterator[Table]:
         yield Table("Mean gain by target labels", ["method", "measure", "tasks", *map(str, budgets)], rows, [])
 
 
-def _domains(task: str) -> tuple[str, str]:
-    source, _, target = task.partition("→")
-    return source, target.partition("+")[0]
+def _regulars(found: Sequence[Cell]) -> list[Cell]:
+    """Without the entrants that ran only half of a data set's tasks, or fewer."""
+    tasks, entrants = {cell.mean.name.task for cell in found}, grouped(found, lambda cell: cell.mean.name[2:])
+    return [cell for own in entrants.values() if 2 * len(own) > len(tasks) for cell in own]
+
+
+def _target(task: str) -> str:
+    """Without its variant, such as `+haze`."""
+    return task.partition("→")[2].partition("+")[0]
 
 
 def _is_control(task: str) -> bool:
     """A domain against itself, perhaps with another class mix."""
-    source, target = _domains(task)
-    return source == target and not task.endswith("+haze")
+    source, _, target = task.partition("→")
+    return target in (source, f"{source}+long-tailed", f"{source}+healthy")
 
 
 def _p(value: float) -> str:

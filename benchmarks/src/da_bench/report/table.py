@@ -86,7 +86,7 @@ def cautions(records: Iterable[Record]) -> Iterator[str]:
     """Rows whose cells cannot be compared, as when only some recipes or methods were run again after a change."""
     rows = grouped(in_order(records), lambda run: (*run.name[:2], measure_of(run)))
     for (dataset, task, _), runs in rows.items():
-        twins = grouped(runs, lambda run: (family(run), run.seed, run.tags.get("point"))).values()
+        twins = grouped(runs, lambda run: (family(run), run.seed)).values()
         starts = ([run.metrics.get("source_only", 0) for run in same] for same in twins)
         if len({run.tags.get("data_fingerprint") for run in runs}) > 1:
             yield f"{dataset} {task}: its cells come from different data. Run them all again."

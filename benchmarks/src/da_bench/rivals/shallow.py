@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import skada
@@ -12,7 +13,7 @@ from da_core.data import Array, Labelled, Unlabelled
 from da_core.models.logistic import Logistic, fit_logistic
 from fomo_shift.io.slides import pooled
 from fomo_shift.model import Model
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from da_bench.rivals.start import Rival, Start
 from da_bench.selection import most_informative
@@ -25,6 +26,13 @@ class Recipe(Start):
 
     adapter: Literal["CORALAdapter", "LinearOTMappingAdapter", "OTMappingAdapter", "SubspaceAlignmentAdapter"]
     choices: list[dict[str, Any]] = Field(default=[{}], min_length=1)
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        known = getattr(skada, self.adapter)().get_params()
+        if unknown := [key for choice in self.choices for key in choice if key not in known]:
+            raise ValueError(f"{self.adapter} has no argument {unknown[0]!r}")
+        return self
 
 
 CORAL = Recipe(adapter="CORALAdapter", choices=[{"reg": "auto"}, {"reg": 0.5}])
@@ -47,8 +55,12 @@ class Shallow(Rival[Model]):
         self, model: Model, source: Labelled[Any, Array], target: Unlabelled[Any]
     ) -> Iterator[Candidate[Model]]:
         x, away = (pooled(model.features(data, self.options.device)) for data in (source.inputs, target))
-        heads = {str(choice or "no settings"): self._head(choice, x, source, away) for choice in self.recipe.choices}
-        tried = {setting: replace(model, head=head) for setting, head in heads.items()}
+        tried = {}
+        for choice in self.recipe.choices:
+            with suppress(ValueError):  # with fewer rows than columns, some settings have no finite answer
+                tried[str(choice or "no settings")] = replace(model, head=self._head(choice, x, source, away))
+        if not tried:
+            raise InputError(f"{self.recipe.adapter} failed with every setting. Give other `choices`.")
         yield most_informative(self.recipe.adapter, tried, lambda one: one.probabilities(away, bag=False))
 
     def _head(self, choice: dict[str, Any], x: Array, source: Labelled[Any, Array], away: Array) -> Logistic:
@@ -59,11 +71,9 @@ class Shallow(Rival[Model]):
             most = min(choice["n_components"], *x.shape, len(away))
             choice = choice | {"n_components": most, "random_state": self.options.seed}
         adapter, probes = getattr(skada, self.recipe.adapter)(**choice), np.eye(x.shape[1] + 1, x.shape[1], -1)
-        with warnings.catch_warnings(action="ignore"):  # of singular matrices; what is not finite is refused below
+        with warnings.catch_warnings(action="ignore"):  # of singular matrices
             moved = adapter.fit_transform(rows, np.r_[source.labels, [-1] * len(away)], sample_domain=domains)
             seen = adapter.transform(probes, sample_domain=np.full(len(probes), TARGET))
-        if not np.isfinite(moved).all():
-            raise InputError(f"{self.recipe.adapter} gave no finite answer with {choice}. Give other `choices`.")
         head = fit_logistic(moved[: len(x)], source.labels, len(source.classes), self.recipe.head.c)
         logits = (seen - head.centre) @ head.weights + head.bias
         return Logistic(*(part.astype("f4") for part in (centre, (logits[1:] - logits[0]) / scale, logits[0])))

@@ -70,12 +70,19 @@ def adapt(folder: Path, job: Adaptation, labels: Mapping[str, str] | None = None
         method.adapt(job.source, job.target, out, model=start, labels=labels, options=job.options)
 
 
-def teach(folder: Path, job: Adaptation, adapted: Path, test: Path, count: int) -> str:
-    """`adapt` again, with the true labels of the cases that `pick` chooses. Gives the other cases, to score on."""
+def teach(folder: Path, job: Adaptation, test: Path, count: int) -> str:
+    """`adapt` with some true labels. Gives the other cases, to score on.
+
+    `pick` chooses them for the source-only model, so that all recipes get the same ones.
+    """
     if test != job.target:
         raise InputError("`labels` come from the target, so they need a task that is scored on its target.")
-    picked = load_method(job.method).pick(adapted, test, count=count, purpose="learn", options=job.options)
+    picked = load_method(job.method).pick(job.baseline, test, count=count, purpose="learn", options=job.options)
     truth = task_of(job.method).labelled(test, ())
+    if 2 * count > len(truth):
+        raise InputError(
+            f"{count} labels would leave too few of the target's {len(truth)} to score on. Give half at most."
+        )
     given = np.isin(truth.inputs.ids, picked)
     adapt(folder, job, {truth.inputs.ids[row]: truth.classes[truth.labels[row]] for row in np.flatnonzero(given)})
     shutil.rmtree(folder / "rest", ignore_errors=True)

@@ -8,11 +8,10 @@ from typing import Any
 
 from da_core import InputError, Options
 from da_core.evaluation.task import Classification
-from da_core.settings import merged
 from da_core.storage.cache import fingerprint
 
 from da_bench.datasets.downloads import require
-from da_bench.methods import package_of, recipe_of, task_of
+from da_bench.methods import RIVALS, package_of, recipe_of, task_of
 from da_bench.records import Name, budget
 from da_bench.run.identity import code_version
 from da_bench.suites import Benchmark, Suite, flattened
@@ -20,22 +19,41 @@ from da_bench.suites.sweeps import grid
 
 
 @dataclass(frozen=True)
+class Variant:
+    """A recipe with the suite's settings. In a sweep it is one `point`, and `sweep` identifies the grid and rule."""
+
+    recipe: str
+    settings: dict[str, Any]
+    point: str = ""
+    sweep: str = ""
+
+    @classmethod
+    def all_of(cls, benchmark: Benchmark, recipe: str) -> list[Variant]:
+        points = grid(benchmark, recipe)
+        sweep = fingerprint(list(points), benchmark.rule) if any(points) else ""
+        return [cls(recipe, settings, point, sweep) for point, settings in points.items()]
+
+
+@dataclass(frozen=True)
 class Run:
+    """`plain` trains the source-only model. A sweep's points share it, or a worse start would earn a larger gain."""
+
     benchmark: Benchmark
     domains: tuple[str, str]
-    recipe: str
+    own: Variant
+    plain: Variant
     seed: int
-    labels: int = 0
-    point: str = ""
+    labels: int
 
     @property
     def name(self) -> Name:
-        recipe = self.recipe + f" ({self.point})" * bool(self.point) + budget(self.labels)
+        recipe = self.own.recipe + f" ({self.own.point})" * bool(self.own.point) + budget(self.labels)
         return Name(self.benchmark.dataset, "→".join(self.domains), self.benchmark.method, recipe)
 
     @property
     def tags(self) -> dict[str, str]:
-        swept = {"swept": self.recipe, "point": self.point, "rule": self.benchmark.rule} if self.point else {}
+        own, rule = self.own, self.benchmark.rule
+        swept = {"swept": own.recipe, "point": own.point, "sweep": own.sweep, "rule": rule} if own.sweep else {}
         return {"baseline": self.benchmark.baseline} | swept | ({"labels": str(self.labels)} if self.labels else {})
 
     @property
@@ -50,26 +68,31 @@ class Run:
     def may_lack_labels(self) -> bool:
         return self.benchmark.layout == "own" and "test" not in self.benchmark.options
 
-    def settings(self, recipe: str) -> dict[str, Any]:
-        return merged(self.benchmark.settings, self.benchmark.recipe_settings.get(recipe, {}))
+    @property
+    def starts_from_baseline(self) -> bool:
+        """Whether the recipe would train that very model. Those of a rival differ only in how they adapt."""
+        return self.own.settings == self.plain.settings and (
+            self.own.recipe == self.plain.recipe or self.package == RIVALS
+        )
 
-    def described(self, recipe: str) -> list[object]:
+    def described(self, variant: Variant) -> list[object]:
         """A recipe's part in an identity. An encoder or backbone in a timm folder counts by its weights."""
-        settings = self.settings(recipe)
-        names = [str(value) for _, value in sorted(flattened(settings)) if value]
+        names = [str(value) for _, value in sorted(flattened(variant.settings)) if value]
         networks: list[Path | None] = [Path(n) for n in names if os.path.isfile(f"{n}/config.json")]  # noqa: PTH113
-        return [self.benchmark.method, recipe, settings, *(networks or [None])]
+        return [self.benchmark.method, variant.recipe, variant.settings, *(networks or [None])]
+
+    def options(self, variant: Variant, device: str = "auto") -> Options:
+        return Options(recipe=variant.recipe, seed=self.seed, device=device, settings=variant.settings)
 
 
 def runs_of(suite: Suite) -> list[Run]:
     """Seed by seed, so that a suite that is cut short has every task in its table."""
     runs: dict[tuple[Name, int], Run] = {}
     for benchmark in suite.benchmarks:
-        points = [(recipe, *point) for recipe in benchmark.recipes for point in grid(benchmark, recipe)]
-        for domains, seed, (recipe, point, block), labels in product(
-            benchmark.tasks, benchmark.seeds, points, benchmark.labels
-        ):
-            run = Run(block, domains, recipe, seed, labels, point)
+        variants = [variant for recipe in benchmark.recipes for variant in Variant.all_of(benchmark, recipe)]
+        plain = Variant.all_of(benchmark, benchmark.baseline)[0]
+        for domains, seed, own, labels in product(benchmark.tasks, benchmark.seeds, variants, benchmark.labels):
+            run = Run(benchmark, domains, own, plain, seed, labels)
             if runs.setdefault((run.name, seed), run) != run:
                 raise InputError(f"Two blocks of the suite run {run.name}. Give each a `dataset` name of its own.")
     return sorted(runs.values(), key=lambda run: run.benchmark.seeds.index(run.seed))
@@ -77,14 +100,11 @@ def runs_of(suite: Suite) -> list[Run]:
 
 def require_recipes(suite: Suite) -> None:
     """Refuse a method, recipe, setting or seed that does not exist."""
-    wanted = {
-        fingerprint(run.benchmark.method, recipe, run.seed, run.labels, str(run.settings(recipe))): (run, recipe)
-        for run in runs_of(suite)
-        for recipe in (run.recipe, run.benchmark.baseline)
-    }
-    for run, recipe in wanted.values():
+    pairs = ((run, variant) for run in runs_of(suite) for variant in (run.own, run.plain))
+    wanted = {repr((run.benchmark.method, variant, run.seed, run.labels)): (run, variant) for run, variant in pairs}
+    for run, variant in wanted.values():
         try:
-            recipe_of(run.benchmark.method, Options(recipe=recipe, seed=run.seed, settings=run.settings(recipe)))
+            recipe_of(run.benchmark.method, run.options(variant))
         except InputError as error:
             raise InputError(f"{run.benchmark.method} on {run.benchmark.dataset}: {error}") from error
         if run.labels and not isinstance(task_of(run.benchmark.method), Classification):

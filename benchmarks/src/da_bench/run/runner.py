@@ -11,7 +11,6 @@ from statistics import fmean
 from types import NoneType
 from typing import Any
 
-from da_core import Options
 from da_core.report import read_report
 from da_core.storage.cache import fingerprint
 from da_core.storage.model_folder import versions
@@ -23,7 +22,7 @@ from da_bench.run.identity import layouts_version, stamp
 from da_bench.run.plan import Run, runs_of
 from da_bench.run.steps import Done, StepError, Steps
 from da_bench.run.tasks import Task, prepare
-from da_bench.run.worker import LOG, TORCH_STACK, Call
+from da_bench.run.worker import LOG, PLAIN_STACK, TORCH_STACK, Call
 from da_bench.suites import Suite
 
 
@@ -51,7 +50,7 @@ class Runner:
 
     def _one(self, run: Run) -> Record | Result:
         benchmark, started = run.benchmark, time.time()
-        params = {"recipe": run.recipe, "seed": run.seed, "data": benchmark.options, **run.settings(run.recipe)}
+        params = {"recipe": run.own.recipe, "seed": run.seed, "data": benchmark.options, **run.own.settings}
         tags = {"identity": fingerprint(run.name, run.seed), "code_version": run.code} | run.tags
         if benchmark.layout == "own":
             tags["folder"] = os.path.commonpath([Path(benchmark.options[part]).parent for part in ("source", "target")])
@@ -90,8 +89,8 @@ class Runner:
     def _perform(self, run: Run, task: Task) -> tuple[Path, jobs.Comparison, str]:
         """The adapted model, its scores, and what `adapt` printed."""
         benchmark, method, once = run.benchmark, run.benchmark.method, self.steps.once
-        options, own = self._options(run, run.recipe), [run.code, run.described(run.recipe), run.seed]
-        plain, shared = self._options(run, benchmark.baseline), [run.code, run.described(benchmark.baseline), run.seed]
+        options, own = run.options(run.own, self.device), [run.code, run.described(run.own), run.seed]
+        plain, shared = run.options(run.plain, self.device), [run.code, run.described(run.plain), run.seed]
 
         baseline = task.source.path
         if not (baseline / "model.json").exists():
@@ -99,22 +98,19 @@ class Runner:
             baseline = once(call, NoneType).folder / jobs.MODEL
 
         key: list[object] = [own, shared, task.source.digest, task.target.digest]
-        job = jobs.Adaptation(
-            method, task.source.path, baseline, run.recipe == benchmark.baseline, task.target.path, options
-        )
-        adapted: Done[Any] = once(self._call(run, jobs.adapt, key, job), NoneType)
-
-        test = task.test.path
-        key += [task.test.digest, optional := run.may_lack_labels]
+        job = jobs.Adaptation(method, task.source.path, baseline, run.starts_from_baseline, task.target.path, options)
+        test, optional = task.test.path, run.may_lack_labels
         if run.labels:
-            key.append(run.labels)
-            call = self._call(run, jobs.teach, key, job, adapted.folder / jobs.MODEL, test, run.labels)
-            adapted = once(call, str)
+            key += [task.test.digest, run.labels]
+            adapted: Done[Any] = once(self._call(run, jobs.teach, key, job, test, run.labels), str)
             test = adapted.folder / adapted.value
+        else:
+            adapted = once(self._call(run, jobs.adapt, key, job), NoneType)
+        key += [task.test.digest, optional]
 
         models = [baseline, adapted.folder / jobs.MODEL]
         found = once(self._call(run, jobs.compare, key, method, models, test, optional, options), jobs.Comparison).value
-        if run.point:
+        if run.own.sweep:
             call = self._call(run, jobs.judge, key, method, models[1], task.target.path, options)
             found.metrics.update(once(call, dict[str, float]).value)
 
@@ -126,9 +122,6 @@ class Runner:
         found.metrics.update({"supervised": fmean(fold.value for fold in ceilings)} if ceilings else {})
         return models[1], found, (adapted.folder / LOG).read_text("utf-8", "replace")
 
-    def _options(self, run: Run, recipe: str) -> Options:
-        return Options(recipe=recipe, seed=run.seed, device=self.device, settings=run.settings(recipe))
-
     def _call(self, run: Run, function: Callable[..., object], key: object, *arguments: object) -> Call:
         folder = self.results / "work" / function.__name__ / fingerprint(key)[:24]
         return Call(function, folder, arguments, run.benchmark.needs, run.package, self._preload)
@@ -136,8 +129,10 @@ class Runner:
     @cached_property
     def _preload(self) -> tuple[str, ...]:
         """A workflow names its method in a string when that method takes long to import."""
-        methods = {item.method for item in self.suite.benchmarks if not item.needs.light}
-        return TORCH_STACK if any(isinstance(load_method(name).method, str) for name in methods) else ()
+        named = {(load_method(item.method).method, item.needs.light) for item in self.suite.benchmarks}
+        heavy = [(method.partition(":")[0], light) for method, light in named if isinstance(method, str)]
+        # A light step would otherwise be charged for its worker's imports.
+        return tuple(name for module, light in heavy for name in ((module, *PLAIN_STACK) if light else TORCH_STACK))
 
 
 def _identified(run: Run, task: Task) -> dict[str, str]:
@@ -148,7 +143,8 @@ def _identified(run: Run, task: Task) -> dict[str, str]:
     benchmark = run.benchmark
     folds = [[part.digest for part in pair] for pair in task.supervised if benchmark.ceiling]
     scoring = "if labelled" if run.may_lack_labels else folds
-    setup = fingerprint(run.name, run.described(run.recipe), run.described(benchmark.baseline), task.digest, scoring)
+    setup = fingerprint(run.name, run.described(run.own), run.described(run.plain), task.digest, scoring)
+    setup = fingerprint(setup, run.own.sweep) if run.own.sweep else setup
     series = fingerprint(setup, run.code)
     tags = {"setup": setup, "series": series, "identity": fingerprint(series, run.seed)}
     return tags | {"data_fingerprint": task.digest}

@@ -27,7 +27,8 @@ from pydantic_core import to_json
 from da_bench.suites import Needs
 
 # Imported once, by the server that workers are forked from. Each worker would otherwise spend seconds on them.
-TORCH_STACK = ("torch", "torch._dynamo", "timm", "sklearn.linear_model", "sklearn.metrics", "matplotlib.figure")
+PLAIN_STACK = ("sklearn.linear_model", "sklearn.metrics", "matplotlib.figure")
+TORCH_STACK = ("torch", "torch._dynamo", "timm", *PLAIN_STACK)
 # A worker that takes less than a second of processor time in this long counts as hung.
 STALL_MINUTES = 15.0
 LOG, CHECKPOINTS = "log.txt", "checkpoints"

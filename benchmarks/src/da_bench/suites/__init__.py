@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +66,12 @@ class Suite(Settings):
     description: str = ""
     benchmarks: list[Benchmark] = Field(min_length=1)
 
-    def narrowed(self, names: list[str]) -> Suite:
+    def narrowed(self, names: Sequence[str]) -> Suite:
         """The benchmarks whose method or data set is each of `names`."""
         kept = [item for item in self.benchmarks if set(names) <= {item.method, item.dataset}]
         if not kept:
-            raise InputError(f"The suite {self.name} has nothing for {' with '.join(names)}. See `da-bench list`.")
+            known = ", ".join(sorted({name for item in self.benchmarks for name in (item.method, item.dataset)}))
+            raise InputError(f"The suite {self.name} has nothing for {' with '.join(names)}. It has: {known}.")
         return self.model_copy(update={"benchmarks": kept})
 
     def changed(self, **values: Any) -> Suite:
@@ -92,20 +93,22 @@ def suite_file(name: str) -> tuple[Path, dict[str, Any]]:
     return path, {"name": path.stem, **read_toml(path)}
 
 
-def load_suite(name: str, data: Path | None = None) -> Suite:
+def load_suite(name: str, data: Path | None = None, only: Sequence[str] = ()) -> Suite:
     """`data` is needed by blocks that run on every family of domains there."""
     from da_bench.suites.families import by_family
 
     path, values = suite_file(name)
     if isinstance(blocks := values.get("benchmarks"), list):
-        values["benchmarks"] = [_spelt_out(one, path.parent) for block in blocks for one in by_family(block, data)]
+        values["benchmarks"] = [
+            _spelt_out(one, path.parent) for block in blocks for one in by_family(block, data, only)
+        ]
     suite = validated(Suite, values, path)
     for number, benchmark in enumerate(suite.benchmarks):
         try:
             _require_sense(benchmark)
         except InputError as error:
             raise InputError(f"{path}: benchmarks.{number}: {error}") from error
-    return suite
+    return suite.narrowed(only)
 
 
 def own_suite(options: dict[str, Any]) -> Suite:

@@ -1,6 +1,8 @@
 """Blocks that stand for one block a family: a folder with an embedding file for each domain."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from glob import glob
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ class Families(Settings):
     pairs: PositiveInt = 10
 
 
-def by_family(block: Any, data: Path | None) -> Iterator[Any]:
+def by_family(block: Any, data: Path | None, only: Sequence[str]) -> Iterator[Any]:
     if not isinstance(block, dict) or "families" not in block:
         yield block
         return
@@ -32,13 +34,19 @@ def by_family(block: Any, data: Path | None) -> Iterator[Any]:
     patterns = " and ".join(f"{pattern}/DOMAIN.npz" for pattern in wanted.folders)
     if data is None:
         raise InputError(f"This suite reads {patterns}. Give the folder that holds them as --data.")
-    folders = [folder for pattern in wanted.folders for folder in sorted(data.glob(pattern)) if folder.is_dir()]
+    matches = (match for pattern in wanted.folders for match in sorted(glob(pattern, root_dir=data)))  # noqa: PTH207
+    names = {data / match: "-".join(Path(match).parts[1:]) or (data / match).resolve().name for match in matches}
+    folders = [folder for folder, name in names.items() if name in only] or list(names)  # others are not even read
     if not (found := {folder: tasks for folder in folders if (tasks := _tasks(folder, wanted.pairs))}):
         raise InputError(f"{data}: holds no {patterns} with {LEAST_ROWS} rows. Give the folder that does as --data.")
     rest = {key: value for key, value in block.items() if key != "families"}
     for folder, tasks in found.items():
-        parts = (path := folder.relative_to(data)).parts
-        yield {"dataset": "-".join(parts[1:] or parts), "layout": "family", "path": str(path), "tasks": tasks} | rest
+        yield {
+            "dataset": names[folder],
+            "layout": "family",
+            "path": os.path.relpath(folder, data),
+            "tasks": tasks,
+        } | rest
 
 
 def _tasks(folder: Path, most: int) -> list[tuple[str, str]]:

@@ -79,9 +79,13 @@ def _all_pages[T](fetch: Callable[..., PagedList[T]]) -> list[T]:
 def newest(runs: Iterable[Run]) -> list[Run]:
     """One for each task, recipe and seed. Seeds may differ in their code, but not in their settings or data."""
     setups: dict[Name, str | None] = {}
+    sweeps: dict[object, str] = {}
     chosen: dict[tuple[Name, int], Run] = {}
     for run in sorted(runs, key=lambda run: int(run.data.tags.get(ASKED, run.info.end_time)), reverse=True):
         record = record_of(run)
+        swept = *record.name[:3], record.tags.get("swept"), record.labels
+        if (sweep := record.tags.get("sweep")) and sweeps.setdefault(swept, sweep) != sweep:
+            continue  # its grid or rule has changed since
         if setups.setdefault(record.name, record.tags.get("setup")) == record.tags.get("setup"):
             chosen.setdefault((record.name, record.seed), run)
     return [chosen[key] for key in sorted(chosen)]

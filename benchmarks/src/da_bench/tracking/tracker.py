@@ -75,7 +75,7 @@ class Tracker:
             for info, record in runs:
                 if info.status != "FINISHED" and record.tags["attempt"] in attempts:
                     self.client.delete_run(info.run_id)
-                elif record.tags["identity"] in identities and versions[record.name] > 1:
+                elif record.tags["identity"] in identities and (versions[record.name] > 1 or "sweep" in record.tags):
                     self.client.set_tag(info.run_id, ASKED, int(1000 * time.time()))
                     self._average(self.client.get_run(info.run_id))
 

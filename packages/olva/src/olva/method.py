@@ -12,7 +12,7 @@ from da_core import AnyPath, Candidate, InputError, Method, Predictor, Scores
 from da_core.console import progress
 from da_core.data import Data
 from da_core.labelling.sheets import Sheet
-from da_core.models.devices import pick_device
+from da_core.models.devices import kind_of
 from da_core.settings import resolve
 from da_core.storage.model_folder import prefixed
 from da_core.storage.outputs import claimed, vacant_for_table
@@ -41,10 +41,11 @@ class Olva(Method[Model]):
     @cached_property
     def recipe(self) -> Recipe:
         """The default's plan is that of a given model, or else suits the device."""
-        large = self.given.recipe.network.width > 1 if self.given else pick_device(self.options.device).type == "cuda"
-        plan = RECIPES["large" if large else "small"]
-        if self.given and self.given.recipe.network.kind == plan.network.kind:
-            plan = plan.model_copy(update={"network": self.given.recipe.network})
+        given = self.given and self.given.recipe
+        is_large = given.network.width > 1 if given else kind_of(self.options.device) == "cuda"
+        plan = RECIPES["large" if is_large else "small"]
+        if given and given.network.kind == plan.network.kind:
+            plan = plan.model_copy(update={"network": given.network, "slicing": given.slicing})
         return resolve(RECIPES | {"default": plan}, self.options, self.optional_stages)
 
     @property

@@ -14,8 +14,15 @@ FOLDS = 3
 
 def write_subset(data: Labelled[Samples, Array], rows: Array, out: Path, names: Array | None = None) -> Path:
     """An embedding file, or a folder of links with a label table. `names` replace the rows' class names."""
+    import pandas as pd
+
     names = np.array(data.classes)[data.labels[rows]] if names is None else names
-    if not isinstance(files := data.inputs.items, list):
+    files = data.inputs.items
+    if data.inputs.columns:  # domains may have them in different orders
+        table = pd.DataFrame(np.asarray(files)[rows], columns=data.inputs.columns)
+        table.assign(label=names, group=data.groups[rows]).to_parquet(out := out.with_suffix(".parquet"), index=False)
+        return out
+    if not isinstance(files, list):
         np.savez(out := out.with_suffix(".npz"), x=files[rows], y=names, group=data.groups[rows])
         return out
     out.mkdir()

@@ -18,6 +18,7 @@ from spox._future import ValuePropBackend, set_value_prop_backend
 
 from da_core.errors import InputError
 from da_core.export import Traced
+from da_core.models.devices import full_precision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,7 +60,12 @@ def through_torch(function: "Callable[[Tensor], Any]", x: Traced, shape: Sequenc
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), torch.no_grad():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stderr(io.StringIO()),
+            torch.no_grad(),
+            full_precision(),
+        ):
             free = ({0: torch.export.Dim.DYNAMIC},)
             program = torch.onnx.export(
                 step, (torch.zeros(2, *shape),), dynamic_shapes=free, opset_version=OPSET, verbose=False

@@ -32,15 +32,21 @@ def pick_device(name: str) -> "torch.device":
     return torch.device(present[0] if name == "auto" else name)
 
 
+def kind_of(device: "str | torch.device") -> str:
+    """cpu, cuda or mps. On a machine with no driver, torch is not asked."""
+    if not isinstance(device, str):
+        return device.type
+    has_none = sys.platform == "linux" and not any(map(os.path.exists, _GPU_DRIVERS))
+    return "cpu" if device == "cpu" or (device == "auto" and has_none) else pick_device(device).type
+
+
 def uses_bfloat16(device: "str | torch.device") -> bool:
     """Where the hardware computes it natively, unless `DA_PRECISION` is float32."""
     if (wanted := os.environ.get("DA_PRECISION") or "auto") not in ("auto", "float32"):
         raise InputError(f"DA_PRECISION is {wanted!r}. Set it to auto or float32.")
     if wanted == "float32" or _exact.get():
         return False
-    if device == "auto" and sys.platform == "linux" and not any(map(os.path.exists, _GPU_DRIVERS)):
-        device = "cpu"
-    if (kind := "cpu" if device == "cpu" else pick_device(str(device)).type) == "cuda":
+    if (kind := kind_of(device)) == "cuda":
         import torch
 
         return torch.cuda.is_bf16_supported(including_emulation=False)

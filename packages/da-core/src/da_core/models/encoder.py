@@ -17,7 +17,7 @@ from da_core.data import Array
 from da_core.data.images import Fit
 from da_core.errors import InputError, reading
 from da_core.export import Traced
-from da_core.models.devices import pick_device, uses_bfloat16
+from da_core.models.devices import kind_of, pick_device, uses_bfloat16
 from da_core.options import AnyPath
 from da_core.settings import Settings
 from da_core.storage.cache import cache_dir, file_digest, fingerprint
@@ -99,6 +99,7 @@ class Encoder(Settings):
         encoder = self.pinned()
         encoder = encoder.model_copy(update={"mixed_precision": self.mixed_precision and uses_bfloat16(device)})
         precision = "bfloat16" if encoder.mixed_precision else "float32"
+        precision += ", decoded by CUDA" * (kind_of(device) == "cuda")
         file = cache_dir("embeddings") / f"{fingerprint(encoder.identity, precision, PREPROCESSING)}.sqlite"
         try:
             return encoder._through_cache(file, files, device)
@@ -153,9 +154,12 @@ class Encoder(Settings):
         return map(np.concatenate, batched(found, block // batch))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _loaded(encoder: Encoder, device: "torch.device") -> "Frozen":
-    """Kept, since a source and a target, or one request after another, are embedded by the same encoder."""
+    """Kept, since a source and a target, or one request after another, are embedded by the same encoder.
+
+    It may be asked for in both precisions.
+    """
     from da_core.models.backbones import on_pixels, without_idle_tokens
     from da_core.models.inference import Frozen
 

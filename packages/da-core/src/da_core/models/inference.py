@@ -26,7 +26,7 @@ class Frozen:
 
     def __init__(self, network: nn.Module, size: Sequence[int], device: torch.device, bfloat16: bool) -> None:
         self.network, self.device, self.bfloat16 = copy.deepcopy(network).eval().to(device), device, False
-        coarse = torch.rand(1, 3, 12, 12, generator=torch.Generator().manual_seed(0))
+        coarse = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
         probe = (255 * nn.functional.interpolate(coarse, tuple(size), mode="bilinear")).permute(0, 2, 3, 1).to(device)
         expected = torch.tensor(self(probe))
 
@@ -39,7 +39,7 @@ class Frozen:
 
         attempt(folded, False, lambda rows: (rows - expected).norm() <= 1e-3 * expected.norm())
         if bfloat16:
-            attempt(_halved, True, lambda rows: torch.cosine_similarity(rows, expected) >= LEAST_COSINE)
+            attempt(_halved, True, lambda rows: torch.cosine_similarity(rows, expected).min() >= LEAST_COSINE)
 
     def __call__(self, pixels: Tensor) -> Array:
         kind = "cuda" if self.device.type == "cuda" else "cpu"
@@ -60,14 +60,16 @@ def folded(network: Any) -> nn.Module:
     return network
 
 
-def by_batches[T, R](work: Callable[[T], R], batches: Sequence[T], device: torch.device, about: str) -> Iterator[R]:
+def by_batches[T, R](
+    work: Callable[[T], R], batches: Sequence[T], device: torch.device, about: str, serial: bool = False
+) -> Iterator[R]:
     """torch's threads as workers with a batch each, so that they do not wait for each other after every layer.
 
-    Beside an accelerator, two workers read while a third waits for its answer.
+    Beside an accelerator, two workers read while a third waits for its answer. `serial` work gets one worker.
     """
     threads = torch.get_num_threads()
     workers = threads if device.type == "cpu" else 3
-    if min(len(batches), workers) < 2:
+    if serial or min(len(batches), workers) < 2:
         yield from map(work, progress(batches, about))
         return
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))

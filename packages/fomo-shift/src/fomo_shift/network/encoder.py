@@ -35,6 +35,11 @@ class Network(ABC):
         self.rows: dict[tuple[str, bool], Array] = {}
 
     @property
+    def is_serial(self) -> bool:
+        """A user's own code may keep state as it runs, and ONNX Runtime has threads of its own."""
+        return True
+
+    @property
     def mixed_precision(self) -> bool:
         """A network that is unchanged gives exactly its own answers."""
         return self.changed
@@ -49,7 +54,11 @@ class Network(ABC):
             forward, parts = self.ready(place, bfloat16), self._parts(list(new.values()), place)
             read = map if place.type == "cpu" else readers().map
             found = by_batches(
-                lambda part: forward(np.stack(list(read(self._pixels, part)))), parts, place, "Answering"
+                lambda part: forward(np.stack(list(read(self._pixels, part)))),
+                parts,
+                place,
+                "Answering",
+                self.is_serial,
             )
             self.rows |= dict(zip(new, chain.from_iterable(found), strict=True))
         return np.stack([self.rows[key] for key in keys])
@@ -112,6 +121,10 @@ class TorchNetwork(Network):
     def __init__(self, classifier: Classifier, changed: bool = False) -> None:
         super().__init__(classifier.preprocessing, changed, classifier.last)
         self.classifier, self._frozen = classifier, dict[tuple[torch.device, bool], Frozen]()
+
+    @property
+    def is_serial(self) -> bool:
+        return not self.classifier.configs
 
     @property
     def weights(self) -> Mapping[str, Array]:

@@ -97,7 +97,7 @@ class Editor(OnlineSgd):
     @torch.no_grad()
     def perturbation(self, x: Tensor, learn: bool) -> Tensor | float:
         noise = self._noise(len(x)) if learn else x.new_zeros(x.shape[0], self.settings.latent)
-        with autocast(self.device):
+        with autocast(self.device, self.device.type != "cpu"):  # every processor gives a stored stream's answers
             delta = self.network.train(learn)(resized(x, (self.settings.size,) * 2), noise)[0]
         return resized(delta.float(), x.shape[2:])
 

@@ -13,7 +13,7 @@ from detectron2.config import CfgNode, get_cfg
 
 from irg_sfod.boxes import LabelledImages, areas
 from irg_sfod.faster_rcnn.detector import Detector
-from irg_sfod.faster_rcnn.sampling import crop_side
+from irg_sfod.faster_rcnn.sampling import crop_side, largest
 from irg_sfod.io.checkpoints import load_exactly
 from irg_sfod.recipes import Training
 
@@ -60,12 +60,13 @@ def new_detector(data: LabelledImages, training: Training, device: torch.device)
     resnet: Any = load_backbone(training.backbone)
     config = get_cfg()
     config.MODEL.merge_from_other_cfg(CfgNode(SLIM if training.architecture == "slim" else C4))
-    sides, labels, shapes = _relative_sizes(data)
+    corners, labels, shapes = _relative_sizes(data)
+    sides = areas(corners) ** 0.5
     size = training.size or suitable_size(sides, labels)
     if training.architecture == "slim":
         _make_room(config, data)
-        if crop_side(size * sides, size**2 * float(np.median(shapes))):
-            _look_closer(config, size * sides)
+        if crop_side(size * corners, labels, size**2 * float(np.median(shapes))):
+            _look_closer(config, size * sides, labels)
     _match_backbone(config, resnet, training)
     config.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
     config.INPUT.MIN_SIZE_TRAIN, config.INPUT.MIN_SIZE_TEST = (size,), size
@@ -84,16 +85,17 @@ def suitable_size(sides: Array, labels: Array) -> int:
 
 
 def _relative_sizes(data: LabelledImages) -> tuple[Array, Array, Array]:
-    """Each box's side and label, and each image's area, where an image's shorter side is 1."""
+    """Each box and its label, and each image's area, where an image's shorter side is 1."""
     sizes = np.array([upright_size(file) for file in data.inputs.items])
-    sides = [areas(image.corners) ** 0.5 / side for image, side in zip(data.labels, sizes.min(1), strict=True)]
-    return np.concatenate(sides), np.concatenate([image.labels for image in data.labels]), sizes.max(1) / sizes.min(1)
+    corners = [image.corners / side for image, side in zip(data.labels, sizes.min(1), strict=True)]
+    return np.concatenate(corners), np.concatenate([image.labels for image in data.labels]), sizes.max(1) / sizes.min(1)
 
 
-def _look_closer(config: CfgNode, sides: Array) -> None:
+def _look_closer(config: CfgNode, sides: Array, labels: Array) -> None:
     """Anchors spread evenly over the boxes' sizes, two a level. Small objects are missed by few proposals."""
     config.MODEL.merge_from_other_cfg(CfgNode(FINE))
-    anchors = np.geomspace(*np.quantile(sides, [0.05, 0.99]).clip(4), 6).round(1)
+    low, high = np.quantile(sides, [0.05, 0.99]).clip(4)
+    anchors = np.geomspace(low, max(high, largest(sides, labels)), 6).round(1)
     config.MODEL.ANCHOR_GENERATOR.SIZES = anchors.reshape(3, 2).tolist()
     config.MODEL.RPN.PRE_NMS_TOPK_TEST *= 3
     config.MODEL.RPN.POST_NMS_TOPK_TEST *= 3

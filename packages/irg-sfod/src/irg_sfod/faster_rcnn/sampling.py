@@ -14,18 +14,25 @@ from da_core.data.images import upright_size
 from da_core.training.loading import readers
 from torch import Tensor
 
-from irg_sfod.boxes import UNSURE, LabelledImages, areas
+from irg_sfod.boxes import UNSURE, LabelledImages
 from irg_sfod.faster_rcnn.augmentation import StrongView, Targets, flips, mirrored
 from irg_sfod.faster_rcnn.detector import Detector
 from irg_sfod.recipes import Views
 
-LEAST_CROP, CROPS_AN_IMAGE, ON_OBJECTS = 192, 2, 0.75
+LEAST_CROP, CROPS_AN_IMAGE, ON_OBJECTS, ROOM = 192, 2, 0.75, 1.4
 
 
-def crop_side(sides: Array, pixels: float) -> int | None:
-    """A square twice as wide as all but the largest boxes, if it is under half of an image of so many `pixels`."""
-    side = max(32 * int(np.ceil(2 * np.quantile(sides, 0.95) / 32)), LEAST_CROP) if len(sides) else None
-    return side if side and side**2 < pixels / 2 else None
+def crop_side(corners: Array, labels: Array, pixels: float) -> int | None:
+    """A square that holds all but the longest boxes of every class, if it is under half of an image's `pixels`."""
+    if not len(labels):
+        return None
+    side = max(32 * int(np.ceil(ROOM * largest((corners[:, 2:] - corners[:, :2]).max(1), labels) / 32)), LEAST_CROP)
+    return side if side**2 < pixels / 2 else None
+
+
+def largest(sizes: Array, labels: Array) -> float:
+    """By class, so that a rare one counts too; but not its odd twentieth."""
+    return max(float(np.quantile(sizes[labels == label], 0.95)) for label in np.unique(labels))
 
 
 class Example(NamedTuple):
@@ -54,8 +61,9 @@ class Examples:
             return None
         sizes = np.array([upright_size(file) for file in self.files])
         scales = np.array([self.detector.scale(size) for size in sizes.tolist()])
-        sides = [scale * areas(c[labels >= 0]) ** 0.5 for scale, (c, labels) in zip(scales, self.boxes, strict=True)]
-        return crop_side(np.concatenate(sides), float(np.median(sizes.prod(1) * scales**2)))
+        corners = np.concatenate([scale * boxes for scale, (boxes, _) in zip(scales, self.boxes, strict=True)])
+        labels = np.concatenate([labels for _, labels in self.boxes])
+        return crop_side(corners[labels >= 0], labels[labels >= 0], float(np.median(sizes.prod(1) * scales**2)))
 
     def draw(self, count: int) -> list[int]:
         """Random rows. An image with a class that few images have is likelier, by the root of its rarity."""
