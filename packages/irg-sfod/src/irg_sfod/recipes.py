@@ -56,9 +56,9 @@ class Labels(Settings):
 
     rule: Literal["fixed", "per-class"] = "per-class"
     threshold: Share = 0.9
-    share: Annotated[float, Field(gt=0, le=1)] = 0.8
+    share: Annotated[float, Field(gt=0, le=1)] = 0.55
     least: PositiveInt = 20
-    unsure: Share = 0.1
+    unsure: Share = 0.2
 
 
 class Graph(Settings):
@@ -76,11 +76,11 @@ class Teaching(Settings):
     """An epoch has `steps` steps or, at 0, one pass over the images. `keep` is the decay of the EMA teacher."""
 
     epochs: Annotated[int, Field(ge=0)] = 1
-    steps: Annotated[int, Field(ge=0)] = 200
+    steps: Annotated[int, Field(ge=0)] = 300
     batch: PositiveInt = 4
     keep: Share = 0.15
     optimiser: Optimiser = Optimiser(rate=2e-4)
-    views: Views = Views()
+    views: Views = Views(zoom=1.6)
     labels: Labels = Labels()
     graph: Graph = _WITHOUT_GRAPH
 
