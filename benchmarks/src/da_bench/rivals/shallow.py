@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +13,8 @@ from da_core.data import Array, Labelled, Unlabelled
 from da_core.models.logistic import Logistic, fit_logistic
 from fomo_shift.io.slides import pooled
 from fomo_shift.model import Model
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
+from sklearn.utils.extmath import randomized_svd
 
 from da_bench.rivals.start import Rival, Start
 from da_bench.selection import most_informative
@@ -22,10 +23,14 @@ SOURCE, TARGET = 1, -1
 
 
 class Recipe(Start):
-    """`choices` are the adapter's arguments to choose among. The first is skada's default, where it has one."""
+    """`choices` are the adapter's arguments to choose among. The first is skada's default, where it has one.
+
+    Wider rows than `columns` are taken in so many principal directions of both domains, since the cost is cubic.
+    """
 
     adapter: Literal["CORALAdapter", "LinearOTMappingAdapter", "OTMappingAdapter", "SubspaceAlignmentAdapter"]
     choices: list[dict[str, Any]] = Field(default=[{}], min_length=1)
+    columns: PositiveInt = 512
 
     @model_validator(mode="after")
     def _known(self) -> Self:
@@ -33,6 +38,23 @@ class Recipe(Start):
         if unknown := [key for choice in self.choices for key in choice if key not in known]:
             raise ValueError(f"{self.adapter} has no argument {unknown[0]!r}")
         return self
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The source's rows and then the target's, as (row − `centre`) · `basis`. One scale serves all columns."""
+
+    values: Array
+    centre: Array
+    basis: Array
+
+    @classmethod
+    def of(cls, source: Array, target: Array, most: int, seed: int) -> Self:
+        both, basis = np.vstack([source, target]) - (centre := target.mean(0, dtype=float)), np.eye(source.shape[1])
+        if source.shape[1] > most:
+            basis = randomized_svd(both.astype("f4"), min(most, len(both)), n_iter=2, random_state=seed)[2].T
+        basis = basis / (np.sqrt(source.var(0, dtype=float).mean()) or 1)
+        return cls(both @ basis, centre, basis)
 
 
 CORAL = Recipe(adapter="CORALAdapter", choices=[{"reg": "auto"}, {"reg": 0.5}])
@@ -55,25 +77,30 @@ class Shallow(Rival[Model]):
         self, model: Model, source: Labelled[Any, Array], target: Unlabelled[Any]
     ) -> Iterator[Candidate[Model]]:
         x, away = (pooled(model.features(data, self.options.device)) for data in (source.inputs, target))
-        tried = {}
+        rows, tried = Rows.of(x, away, self.recipe.columns, self.options.seed), {}
         for choice in self.recipe.choices:
             with suppress(ValueError):  # with fewer rows than columns, some settings have no finite answer
-                tried[str(choice or "no settings")] = replace(model, head=self._head(choice, x, source, away))
+                tried[str(choice or "no settings")] = replace(model, head=self._head(choice, rows, source))
         if not tried:
             raise InputError(f"{self.recipe.adapter} failed with every setting. Give other `choices`.")
         yield most_informative(self.recipe.adapter, tried, lambda one: one.probabilities(away, bag=False))
 
-    def _head(self, choice: dict[str, Any], x: Array, source: Labelled[Any, Array], away: Array) -> Logistic:
+    def _head(self, choice: dict[str, Any], rows: Rows, source: Labelled[Any, Array]) -> Logistic:
         """Each adapter is affine on the target, so its map is found by probing, and folded into the head."""
-        centre, scale = away.mean(0, dtype=float), np.sqrt(x.var(0, dtype=float).mean()) or 1
-        rows, domains = (np.vstack([x, away]) - centre) / scale, np.repeat([SOURCE, TARGET], [len(x), len(away)])
+        known, (count, width) = len(source), rows.values.shape
         if "n_components" in choice:
-            most = min(choice["n_components"], *x.shape, len(away))
+            most = min(choice["n_components"], known, count - known, width)
             choice = choice | {"n_components": most, "random_state": self.options.seed}
-        adapter, probes = getattr(skada, self.recipe.adapter)(**choice), np.eye(x.shape[1] + 1, x.shape[1], -1)
+        adapter, probes = getattr(skada, self.recipe.adapter)(**choice), np.eye(width + 1, width, -1)
+        labels, domains = (
+            np.r_[source.labels, [-1] * (count - known)],
+            np.repeat([SOURCE, TARGET], [known, count - known]),
+        )
         with warnings.catch_warnings(action="ignore"):  # of singular matrices
-            moved = adapter.fit_transform(rows, np.r_[source.labels, [-1] * len(away)], sample_domain=domains)
+            moved = adapter.fit_transform(rows.values, labels, sample_domain=domains)
             seen = adapter.transform(probes, sample_domain=np.full(len(probes), TARGET))
-        head = fit_logistic(moved[: len(x)], source.labels, len(source.classes), self.recipe.head.c)
+        head = fit_logistic(moved[:known], source.labels, len(source.classes), self.recipe.head.c)
         logits = (seen - head.centre) @ head.weights + head.bias
-        return Logistic(*(part.astype("f4") for part in (centre, (logits[1:] - logits[0]) / scale, logits[0])))
+        return Logistic(
+            *(part.astype("f4") for part in (rows.centre, rows.basis @ (logits[1:] - logits[0]), logits[0]))
+        )
