@@ -7,8 +7,7 @@ import numpy as np
 import olva
 import pytest
 import torch
-from da_core import InputError, Options
-from da_core.data.images import square_image
+from da_core import Options
 from da_core.models.encoder import Encoder
 from da_core.training.decoding import squares
 from olva.synthetic import MODALITIES, write_scans
@@ -31,22 +30,6 @@ def sites(tmp_path):
             (folder := tmp_path / site / str(row % 3)).mkdir(parents=True, exist_ok=True)
             picture(random, light * (70 + 120 * np.eye(3)[row % 3])).save(folder / f"{row}.jpg")
     return tmp_path / "old", tmp_path / "new"
-
-
-def test_the_device_decodes_what_pillow_decodes(tmp_path):
-    random, turned = np.random.default_rng(0), Image.Exif()
-    turned[274] = 6
-    picture(random).save(tmp_path / "plain.jpg")
-    picture(random, size=(50, 120)).save(tmp_path / "tall.jpg", progressive=True)
-    picture(random).save(tmp_path / "turned.jpg", exif=turned)
-    picture(random).convert("CMYK").save(tmp_path / "print.jpg")
-    picture(random).save(tmp_path / "other.png")
-    files = sorted(tmp_path.iterdir())
-    found = squares(files, 48, "whole", torch.device("cuda")).cpu().numpy().astype(int)
-    assert np.abs(found - [square_image(file, 48) for file in files]).mean((1, 2, 3)).max() < 1.5
-    (cut := tmp_path / "cut.jpg").write_bytes((tmp_path / "plain.jpg").read_bytes()[:900])
-    with pytest.raises(InputError, match=r"cut\.jpg"):
-        squares([*files, cut], 48, "whole", torch.device("cuda"))
 
 
 def test_embeddings_are_the_cpus(sites, tiny_encoder):

@@ -19,7 +19,7 @@ from PIL import Image
 
 from speed.cases import ALSO, Case, Contest, Work, command
 
-SIDE, LEAST_COSINE, IMAGES, GPU_IMAGES = 224, 0.999, 600, 20_000
+SIDE, LEAST_COSINE, IMAGES, GPU_IMAGES = 224, 0.999, 400, 20_000
 RESNET, DINOV2 = "resnet50.tv_in1k", "vit_small_patch14_dinov2.lvd142m"
 
 
@@ -118,7 +118,7 @@ def _alike(a: Array, b: Array) -> bool:
 
 
 def photographs(folder: Path, count: int) -> list[Path]:
-    """Synthetic: patches of colour under a fine grain, 640 × 448. Past the 600th they repeat, but for a comment."""
+    """Synthetic: patches of colour under a fine grain, 640 × 448. Past the 400th they repeat, but for a comment."""
     folder.mkdir(parents=True)
     random, files = np.random.default_rng(0), [folder / f"{number:05}.jpg" for number in range(count)]
     for file in files[:IMAGES]:

@@ -64,7 +64,7 @@ def default(rows: int) -> Callable[[Path, bool], Contest]:
         import skada
         from da_core.models.logistic import fit_logistic
 
-        reference, target, classes, truth = domains(*((400, 24) if small else (rows, 768)))
+        reference, target, classes, truth = domains(*((400, 128) if small else (rows, 768)))
         both, domain = np.vstack([reference, target]), np.repeat([1, -1], len(target))
 
         def ours() -> Array:

@@ -92,9 +92,7 @@ def predicting(folder: Path, small: bool) -> Contest:
 
     def theirs() -> Array:
         values = [0, *(group[0] for group in model.structures.values())]
-        segment(
-            model.network.eval(), scan, out := folder / "theirs.nii.gz", model.grid.pixel_mm, model.grid.size, values
-        )
+        segment(model.network.eval(), scan, out := folder / "theirs.nii.gz", model.grid, values)
         return read(out)
 
     def overlap(a: Array, b: Array) -> bool:

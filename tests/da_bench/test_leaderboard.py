@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from da_bench.commands import main
@@ -117,7 +118,9 @@ def test_sweeps_and_label_budgets_reach_the_report_through_one_light_worker(benc
 
 
 def test_a_subset_keeps_the_names_of_its_columns(tmp_path):
-    (file := tmp_path / "all.csv").write_text("weight,age,label\n1,20,a\n2,30,b\n3,40,a\n")
+    pd.DataFrame({"weight": [1.5, 2, 3], "age": [20.0, 30, 40], "label": list("aba")}).to_parquet(
+        file := tmp_path / "all.parquet"
+    )
     part = read_labelled(write_subset(whole := read_labelled(file), np.array([1, 2]), tmp_path / "part"))
     assert (part.inputs.columns, part.inputs.items.tolist()) == (whole.inputs.columns, whole.inputs.items[1:].tolist())
 

@@ -19,7 +19,7 @@ from noisy_unida.protocol import SPLITS
 from olva.io import layouts
 from PIL import Image
 
-PAPERS = sorted(set(embedded_suites()) - {"quick", "real"})
+PAPERS = sorted(set(embedded_suites()) - {"quick", "real", "wide"})
 
 
 def made(path):

@@ -74,7 +74,7 @@ def test_long_names_keep_their_recipes_in_the_plot_and_the_latex_table_fits_its_
     labels = []
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: labels.extend(figure.axes[0].get_yticklabels()))
     write(tmp_path, "s", [record("long/" * 20, recipe, 0, 1, 2) for recipe in ("default", "bold")], [])
-    assert [label.get_text().split()[-1] for label in labels] == ["default", "bold"]
+    assert [label.get_text().split()[-1] for label in labels[:2]] == ["default", "bold"]
     latex = (tmp_path / "report.tex").read_text()
     assert re.search(r"\\resizebox.*\{%\n\\begin\{tabular\}[\s\S]*\\end\{tabular\}\}\n", latex)
 

@@ -99,7 +99,7 @@ def test_a_server_that_is_down_for_a_while_loses_no_result_and_gets_no_picture(b
         assert [run.info.status for run in bench.runs()] == ["FINISHED"] * 3
         assert len(bench.calls()) == 4
         sent = {file.name for file in Path("mlartifacts").rglob("*.*")}
-        assert sent == {"report.json", "draws.json", "model.json", "weights.safetensors"}
+        assert sent == {"report.json", "draws.json", "log.txt", "model.json", "weights.safetensors"}
         assert bench.run("--recipe", "remembers") == 0
         assert len(list(Path("mlartifacts").rglob("*.safetensors"))) == 3 * 2  # each with its source model
         assert bench.run("--seed", "1", "--recipe", "default", "--upload-reports") == 0

@@ -30,7 +30,7 @@ def test_a_model_with_samples_stays_here_even_if_the_run_had_to_wait(bench, monk
     monkeypatch.setattr(outbox, "PAUSE_SECONDS", 0)
     bench.suite('recipes = ["remembers"]')
     assert bench.run(*words) == 0
-    assert sent == [{"report.json", "draws.json", *(["report.html"] if words else [])}] * 2
+    assert sent == [{"report.json", "draws.json", "log.txt", *(["report.html"] if words else [])}] * 2
     (run,) = bench.runs()
     assert Path(run.data.tags["local_model"], "data/weights.safetensors").is_file()
 

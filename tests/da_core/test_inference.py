@@ -7,10 +7,12 @@ import pytest
 import timm
 import torch
 from da_core import InputError
+from da_core.data.images import square_image
 from da_core.models import devices
 from da_core.models.backbones import on_pixels
 from da_core.models.encoder import Encoder
 from da_core.models.inference import Frozen
+from da_core.training import decoding
 from da_core.training.loading import Loader
 from PIL import Image
 from torch import nn
@@ -94,3 +96,29 @@ def test_the_loader_reads_ahead_keeps_the_order_and_starts_anywhere():
     assert loader[0] == [0, -1, -2]
     assert ahead.wait(30)
     assert (loader[2], list(loader)) == ([-6], [[0, -1, -2], [-3, -4, -5], [-6]])
+
+
+def picture(random, size=(90, 70)):
+    return Image.fromarray(random.integers(60, 200, (5, 5, 3), np.uint8)).resize(size)
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))],
+)
+def test_the_device_decodes_what_pillow_decodes(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "DECODING_DEVICES", (device,))
+    random, turned = np.random.default_rng(0), Image.Exif()
+    turned[274] = 6
+    picture(random).save(tmp_path / "plain.jpg")
+    picture(random, size=(50, 120)).save(tmp_path / "tall.jpg", progressive=True)
+    picture(random).save(tmp_path / "turned.jpg", exif=turned)
+    picture(random).convert("CMYK").save(tmp_path / "print.jpg")
+    picture(random).save(tmp_path / "other.png")
+    files = sorted(tmp_path.iterdir())
+    found = decoding.squares(files, 48, "whole", torch.device(device)).cpu().numpy().astype(int)
+    gaps = np.abs(found - [square_image(file, 48) for file in files]).mean((1, 2, 3))
+    assert (gaps.max() < 1.5, (gaps > 0).tolist()) == (True, [False, True, False, True, False])
+    (cut := tmp_path / "cut.jpg").write_bytes((tmp_path / "plain.jpg").read_bytes()[:900])
+    with pytest.raises(InputError, match=r"cut\.jpg"):
+        decoding.squares([*files, cut], 48, "whole", torch.device(device))

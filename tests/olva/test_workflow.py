@@ -203,7 +203,13 @@ def test_a_stray_value_in_one_mask_is_not_a_usual_structure():
 
 def test_a_model_of_another_design_is_refused(world, trained, tmp_path):
     with pytest.raises(InputError, match="differs in slicing"):
-        olva.adapt(world / "source", world / "target", tmp_path, model=trained)
+        olva.adapt(
+            world / "source",
+            world / "target",
+            tmp_path,
+            model=trained,
+            options=Options(settings={"slicing": {"size": 96}}),
+        )
 
 
 @pytest.mark.parametrize("recipe", ["olva-1", "olva-r-1"])

@@ -10,6 +10,7 @@ import ot
 import torch
 import torch.nn.functional as F
 from olva.paper.networks import Segmenter, Vae
+from olva.preprocessing.geometry import Grid
 from torch import Tensor
 
 PAPER_PIXELS = 256**2
@@ -23,17 +24,19 @@ def monai() -> ModuleType:
     return monai
 
 
-def segment(network: Segmenter, scan: Path, out: Path, pixel_mm: float, size: int, values: Sequence[int]) -> None:
+def segment(network: Segmenter, scan: Path, out: Path, grid: Grid, values: Sequence[int]) -> None:
     """Resample, standardise, slide a window of three slices, and take the logits back to the scan's own grid."""
-    transforms = monai().transforms
+    transforms, pixel_mm, size = monai().transforms, grid.pixel_mm, grid.size
     image = transforms.LoadImage(ensure_channel_first=True)(scan)
     thickness = max(float(image.pixdim[2]), pixel_mm)
     small = transforms.Spacing((pixel_mm, pixel_mm, thickness), dtype=torch.float32)(image)
     x = transforms.NormalizeIntensity()(transforms.ClipIntensityPercentiles(0.5, 99.5)(small)).as_tensor()[0]
-    triples = F.pad(x, (1, 1), "replicate").unfold(2, 3, 1).permute(2, 3, 0, 1)
+    gap, x = max(round(grid.gap_mm / thickness), 1), x.transpose(0, 1).flip(0, 1)  # RAS+, as radiologists view it
+    triples = F.pad(x, (gap, gap), "replicate").unfold(2, 2 * gap + 1, 1)[..., ::gap].permute(2, 3, 0, 1)
     with torch.inference_mode():
         slide = monai().inferers.SlidingWindowInferer((size, size), sw_batch_size=8)
-        found = slide(triples, lambda part: network.probabilities(network(part).logits, size)).permute(1, 2, 3, 0)
+        found = slide(triples, lambda part: network.probabilities(network(part).logits, size))
+        found = found.flip(2, 3).permute(1, 3, 2, 0)
         classes = F.interpolate(found[None], image.shape[1:], mode="trilinear")[0].max(0).indices
     mask = torch.tensor(values, dtype=torch.int16)[classes].numpy()
     nibabel.Nifti1Image(mask, image.affine.numpy()).to_filename(out)

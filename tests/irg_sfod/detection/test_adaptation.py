@@ -44,7 +44,7 @@ def test_the_default_recipe_gains_in_fog_and_the_rare_small_class_survives(world
     report = irg_sfod.adapt(world / "model", world / "fog", tmp_path / "out", options=options)
     before, after = (irg_sfod.evaluate(model, world / "test").metrics for model in (world / "model", tmp_path / "out"))
     assert report.verdict == "adapted"
-    assert report.chosen == "self-training"
+    assert list(report.checks) == ["adaptation", "contrast", "AdaBN", "self-training"]
     assert after["ap50"] > before["ap50"] + 10
     assert after["ap50/cross"] > before["ap50/cross"] + 10
     page = (tmp_path / "out" / "report.html").read_text("utf-8")

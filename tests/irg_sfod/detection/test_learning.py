@@ -12,8 +12,8 @@ from irg_sfod.boxes import Detections, Objects
 from irg_sfod.commands import main
 from irg_sfod.default.learning import sparing
 
-# AdaBN and self-training are left out, so that the labels alone earn the gain.
-ONLY_LABELS = {"statistics": 0, "teaching": {"epochs": 0}, "survey": 16}
+# The corrections and self-training are left out, so that the labels alone earn the gain.
+ONLY_LABELS = {"contrast": False, "statistics": 0, "teaching": {"epochs": 0}, "survey": 16}
 
 
 def draw(sheet, domain):
@@ -30,7 +30,7 @@ def test_labels_teach_and_other_labels_prove_it_by_the_reports_commands(world, t
     lessons, options = draw(tmp_path / "lessons", fog), Options(settings=ONLY_LABELS | {"learning": {"steps": 15}})
     report = irg_sfod.adapt("mine/config.yaml", fog, "taught", labels=lessons, options=options, **own)
     assert report.chosen == "learning from labels"
-    assert "was not tested" in report.reason
+    assert "no record of its own site" in report.reason
     with pytest.raises(InputError, match="cannot verify"):
         irg_sfod.verify("taught", fog, labels=lessons)
 

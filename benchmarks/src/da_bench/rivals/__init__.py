@@ -3,4 +3,4 @@
 from da_core import Workflow
 
 skada = Workflow("skada", "da_bench.rivals.shallow:Shallow", "skada's methods on embeddings.")
-deep = Workflow("deep", "da_bench.rivals.deep:Deep", "AdaBN, TENT, SHOT, DANN and Deep CORAL on images.")
+deep = Workflow("deep", "da_bench.rivals.neural:Deep", "AdaBN, TENT, SHOT, DANN and Deep CORAL on images.")

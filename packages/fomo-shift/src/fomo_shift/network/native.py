@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 from da_core import InputError, Predictor
 from da_core.console import notes
 from da_core.data import Array
@@ -22,7 +23,7 @@ def export_native(model: Predictor, out: Path) -> None:
         notes.info("%s: load its model.safetensors into your module with `load_state_dict`.", out.name)
         return
     pixels = np.random.default_rng(0).integers(0, 256, (4, *network.preprocessing.crop, 3), np.uint8)
-    expected, again = model.classify([], network.forward(pixels, "cpu")).scores, load_classifier(out)
+    expected, again = model.classify([], network.ready(torch.device("cpu"), False)(pixels)).scores, load_classifier(out)
     if not np.allclose(again.probabilities(pixels), expected, atol=1e-3):
         raise InputError("The network answers otherwise once it is saved, so it was not kept. End --out in .onnx.")
 
