@@ -30,7 +30,7 @@ def embedding(name: str) -> Callable[[Path, bool], Contest]:
         network = _saved("test_vit" if small else name, folder, pretrained=not small)
         photographs(images := folder / "images" / "all", 5 if small else IMAGES)
         photographs(folder / "few", 2)
-        fomo_shift.adapt(*[folder / "few"] * 2, folder / "model", encoder=network, head="none")
+        fomo_shift.adapt(folder / "few", folder / "few", folder / "model", encoder=network, head="none")
 
         def ours() -> Array:
             out = (fresh := Path(tempfile.mkdtemp(dir=folder))) / "rows.npy"
@@ -135,7 +135,7 @@ def _saved(name: str, folder: Path, pretrained: bool, **options: Any) -> str:
     import timm
 
     torch.manual_seed(0)
-    sized = {"img_size": SIDE} if "vit" in name else {}
+    sized: dict[str, Any] = {"img_size": SIDE} if "vit" in name else {}
     network: Any = timm.create_model(name, pretrained=pretrained, **sized, **options)
     view = {"input_size": (3, SIDE, SIDE), "crop_pct": 1.0, "crop_mode": "squash", "interpolation": "bicubic"}
     network.pretrained_cfg |= view

@@ -15,11 +15,13 @@ from da_bench.rivals.start import Rival
 from da_bench.rivals.tuning import Recipe, Tuning
 from da_bench.selection import most_informative
 
+ADABN = Recipe(rates=[1])
+
 
 class Deep(Rival[Tuned]):
     predictor = Tuned
     recipes = {  # noqa: RUF012
-        "default": (ADABN := Recipe(rates=[1])),
+        "default": ADABN,
         "adabn": ADABN,
         "tent": Recipe(method="TENT", rates=[2.5e-4, 2.5e-3], epochs=1, decay=0),
         "shot": Recipe(method="SHOT", decay=1e-3, weight=0.3),

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import fomo_shift
 from da_core import Method, Predictor
 from da_core.data import Array, Labelled
 from da_core.models.encoder import Encoder
 from da_core.settings import Settings
+from fomo_shift.commands import workflow
 from fomo_shift.model import Model
 from fomo_shift.recipes import HeadSettings
 
@@ -24,5 +24,5 @@ class Rival[P: Predictor](Method[P]):
         """fomo-shift's own code trains it, so the same data, settings and seed give the same model."""
         settings = self.recipe.model_dump(include=set(Start.model_fields))
         options = replace(self.options, recipe="default", config=None, settings=settings)
-        with fomo_shift.workflow.job("train", options, {}) as method:
+        with workflow.job("train", options, {}) as method:
             return method.train(source)

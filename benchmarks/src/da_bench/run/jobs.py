@@ -84,7 +84,9 @@ def teach(folder: Path, job: Adaptation, test: Path, count: int) -> str:
             f"{count} labels would leave too few of the target's {len(truth)} to score on. Give half at most."
         )
     given = np.isin(truth.inputs.ids, picked)
-    adapt(folder, job, {truth.inputs.ids[row]: truth.classes[truth.labels[row]] for row in np.flatnonzero(given)})
+    adapt(
+        folder, job, {truth.inputs.ids[row]: truth.classes[truth.labels[row]] for row in np.flatnonzero(given).tolist()}
+    )
     shutil.rmtree(folder / "rest", ignore_errors=True)
     return write_subset(truth, np.flatnonzero(~given), folder / "rest").name
 

@@ -73,7 +73,7 @@ class Network(ABC):
     def _parts(self, files: Sequence[Path], device: torch.device) -> list[list[Path]]:
         size = max(BATCH_PIXELS.get(device.type, BATCH_PIXELS["other"]) // int(np.prod(self.preprocessing.crop)), 1)
         parts = np.array_split(np.arange(len(files)), max(len(files) // size, 1)) if files else []
-        return [[files[row] for row in part] for part in parts]
+        return [[files[row] for row in part.tolist()] for part in parts]
 
     def _pixels(self, file: Path) -> Array:
         return self.preprocessing.pixels(open_image(file))
