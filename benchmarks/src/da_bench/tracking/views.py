@@ -10,11 +10,17 @@ from da_bench.tracking.store import Store
 
 VIEW, NAME = "gains", "attributes.`Run Name`"
 FIRST = [*(f"metrics.`{name}`" for name in ("source_only", "adapted", "gain")), "tags.`verdict`", "tags.`metric`"]
-COLUMNS = [*FIRST, *(f"metrics.`{name}`" for name in ("gain_low", "gain_high", "supervised"))]
+COLUMNS = [
+    *FIRST,
+    "tags.`method`",
+    "tags.`recipe`",
+    *(f"metrics.`{name}`" for name in ("gain_low", "gain_high", "supervised")),
+]
 LAYOUT = {
     "selectedColumns": COLUMNS,
     "columnOrder": [NAME, *COLUMNS],
-    "columnWidths": {NAME: 440} | dict.fromkeys(COLUMNS, 110),
+    # Narrow, since MLflow opens a side panel that leaves a laptop's screen 750 pixels for the table.
+    "columnWidths": {NAME: 240} | dict.fromkeys(COLUMNS, 110) | dict.fromkeys(FIRST, 84),
 }
 TAGS = {"mlflow.experimentKind": "custom_model_development", f"mlflow.sharedViewState.{VIEW}": json.dumps(LAYOUT)}
 
