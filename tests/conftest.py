@@ -13,6 +13,7 @@ def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache, and never log to the user's tracking server."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DA_PRECISION", "float32")  # oracles are exact on every processor; bfloat16 has tests of its own
         for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
             patch.delenv(name)
         yield

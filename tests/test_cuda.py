@@ -17,6 +17,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 CPU, CUDA = Options(device="cpu"), Options(device="cuda")
 
 
+@pytest.fixture(autouse=True)
+def _default_precision(monkeypatch):
+    monkeypatch.delenv("DA_PRECISION")
+
+
 def picture(random, colour=(128, 128, 128), size=(90, 70)):
     return Image.fromarray(random.normal(colour, 25, (5, 5, 3)).clip(0, 255).astype("u1")).resize(size)
 

@@ -281,3 +281,15 @@ def test_a_module_that_keeps_state_is_never_run_by_two_threads(tmp_path, monkeyp
         Image.fromarray(image).save(tmp_path / f"{row:02}.png")
     found = TorchNetwork(load_classifier(module, PLAIN)).embed(sorted(tmp_path.iterdir()), "cpu")
     np.testing.assert_allclose(found, module(floats(images)), atol=1e-5)
+
+
+def test_in_bfloat16_an_adapted_network_gives_the_same_labels_and_an_unchanged_one_the_same_scores(saved, monkeypatch):
+    monkeypatch.setattr("da_core.models.devices._processor_has_bfloat16", lambda: True)
+    images = stripes(40, 2, dim=True)[0]
+    adapted = fomo_shift.adapt(None, images, model=saved[0]).predictor
+    exact = [fomo_shift.predict(model, images) for model in (adapted, adapted.history.source)]
+    monkeypatch.delenv("DA_PRECISION")
+    fast, own = (fomo_shift.predict(model, images) for model in (adapted, adapted.history.source))
+    assert fast.labels.tolist() == exact[0].labels.tolist()
+    assert 0 < np.abs(fast.scores - exact[0].scores).max() < 0.05
+    np.testing.assert_array_equal(own.scores, exact[1].scores)
