@@ -120,3 +120,17 @@ def test_the_exported_file_and_its_metadata_give_predicts_mask(world, trained, t
     (probabilities,) = session.run(None, {"slices": np.stack([padded[:-2], padded[1:-1], padded[2:]], 1)})
     mask = np.take(told["values"], probabilities.argmax(1))[:, ::-1, ::-1].T
     assert np.mean(mask == olva.predict(trained, scan)[0].image.dataobj) > 0.998
+
+
+def test_scans_on_which_the_models_differ_widen_the_interval_without_labels(world, trained, tmp_path):
+    site = world / "source"
+    olva.predict(trained, site / "images", rival := tmp_path / "rival")
+    for kind in ("images", "labels"):
+        (tmp_path / "sheet" / kind).mkdir(parents=True)
+        for file in sorted((site / kind).iterdir())[:4]:
+            shutil.copy(file, tmp_path / "sheet" / kind)
+    last = nibabel.load(file := rival / "phantom004.nii.gz")
+    nibabel.Nifti1Image(np.zeros(last.shape, "i2"), last.affine).to_filename(file)
+    found = olva.verify(trained, site / "images", labels=tmp_path / "sheet", against=rival)
+    # The four labelled scans show no difference, and the fifth differs by 100.
+    assert (found.gain, found.gain_high) == pytest.approx((0, 1.96 * (100**2 / 5 / 3 / 4) ** 0.5))

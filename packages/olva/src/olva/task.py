@@ -30,7 +30,7 @@ class Segmentation(Task):
     """`channels` is how many files make a scan, once a source or a model has told."""
 
     channels: int | None = None
-    measure, cases = "Dice", 5
+    measure, cases, comparison = "Dice", 5, "olva.comparison:MaskComparison"
 
     def unlabelled(self, given: Data) -> Scans:
         return read_unlabelled(given, self.channels or 1) if is_path(given) else unlabelled_arrays(given)
