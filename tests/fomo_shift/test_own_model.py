@@ -11,7 +11,6 @@ import timm
 import torch
 from da_core import InputError
 from da_core.models.classifiers import load_classifier
-from da_core.models.devices import full_precision
 from fomo_shift.commands import main
 from fomo_shift.maps import LowRank
 from fomo_shift.network import colour
@@ -87,10 +86,7 @@ def test_a_new_light_with_a_new_mix_is_corrected_and_the_network_comes_back(save
     assert accuracy(moved / "source", *later) < 0.7 < 0.95 < accuracy(moved, *later)
     fomo_shift.export(moved, tmp_path / "back")
     back = timm.create_model(f"local-dir:{tmp_path / 'back'}", pretrained=True).eval().requires_grad_(False)
-    with full_precision():
-        np.testing.assert_allclose(
-            back(floats(later[0])).softmax(1), fomo_shift.predict(moved, later[0]).scores, atol=1e-4
-        )
+    np.testing.assert_allclose(back(floats(later[0])).softmax(1), fomo_shift.predict(moved, later[0]).scores, atol=1e-4)
     caplog.clear()
     fomo_shift.predict(moved, stripes(30, 4)[0])
     assert "unlike what the model" in caplog.text  # it no longer serves the old site

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from da_core.data import Array
-from da_core.labelling.comparison import Comparison, labels_wanted
+from da_core.labelling.comparison import Comparison
 from da_core.labelling.sheets import Sheet
 from da_core.verdict import Verification
 
@@ -32,10 +32,7 @@ class BoxComparison(Comparison):
         listed = ", ".join(f"{name} ({count})" for name, count in few.items())
         remark = f"Each class counts alike, and these have few labelled boxes, which widens the intervals: {listed}."
         return replace(
-            found,
-            gain_low=max(min(found.gain_low, found.gain - least), -100),
-            gain_high=min(max(found.gain_high, found.gain + least), 100),
-            more_labels=found.more_labels or labels_wanted(found.gain, least, len(sheet), len(self.open_rows)),
+            self.widened(found, least, sheet),
             score=(score, max(low - extra, 0), min(high + extra, 100)),
             remarks=[*found.remarks, remark],
         )

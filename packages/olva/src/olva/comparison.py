@@ -1,11 +1,10 @@
 """Two segmenters on one target. Much of a gain lies in a few scans, which five labelled ones can miss."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from da_core.data import Array
-from da_core.labelling.comparison import Comparison, labels_wanted
+from da_core.labelling.comparison import Comparison
 from da_core.labelling.sheets import Sheet
 from da_core.verdict import Verification
 
@@ -27,13 +26,7 @@ class MaskComparison(Comparison):
         scans = self.target.take(np.random.default_rng(0).permutation(others)[:SURVEY])
         gaps = disagreements(self.model.predict(scans, self.device), self.rival.predict(scans, self.device))
         least = 1.96 * math.sqrt(len(others) / len(self.open_rows) * np.mean(np.square(gaps)) / 3 / len(sheet))
-        margin = max(least, found.gain - found.gain_low, found.gain_high - found.gain)
-        return replace(
-            found,
-            gain_low=max(min(found.gain_low, found.gain - least), -100),
-            gain_high=min(max(found.gain_high, found.gain + least), 100),
-            more_labels=found.more_labels or labels_wanted(found.gain, margin, len(sheet), len(self.open_rows)),
-        )
+        return self.widened(found, least, sheet)
 
 
 def disagreements(first: Masks, second: Masks) -> list[float]:

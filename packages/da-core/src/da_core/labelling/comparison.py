@@ -1,7 +1,7 @@
 """Two models on one target: which cases to label, and what their labels say of the gain."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,15 @@ class Comparison:
             score=(score, max(score - margin(after.resample), 0), min(score + margin(after.resample), 100)),
             worse_classes=losses({n.removeprefix(prefix): v for n, v in by_class.items() if n.startswith(prefix)}),
             remarks=["The labelled cases are taken as a random sample of the target."] if unseen else [],
+        )
+
+    def widened(self, found: Verification, least: float, sheet: Sheet) -> Verification:
+        """With a margin of at least `least` on the gain, for what the jackknife cannot see."""
+        return replace(
+            found,
+            gain_low=max(min(found.gain_low, found.gain - least), -100),
+            gain_high=min(max(found.gain_high, found.gain + least), 100),
+            more_labels=found.more_labels or labels_wanted(found.gain, least, len(sheet), len(self.open_rows)),
         )
 
     def unlabelled(self, sheet: Sheet | None) -> Array:
