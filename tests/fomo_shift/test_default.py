@@ -104,6 +104,7 @@ def test_memory_mapped_rows_are_never_all_in_memory(tmp_path, recipe):
     block = np.random.default_rng(0).normal(size=(4000, 64)).astype("f4")
     target = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f4", (600_000, 64))
     target.reshape(-1, 4000, 64)[:] = block + 1
+    FomoShift(recipe).fit(block[:200] + 1, reference=block[:200])  # what it imports on first use is not measured
     tracemalloc.start()
     moved = FomoShift(recipe).fit_transform(target, reference=block)
     peak = tracemalloc.get_traced_memory()[1]

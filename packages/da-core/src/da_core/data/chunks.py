@@ -29,7 +29,8 @@ def in_shares[T](work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
     blas = ThreadpoolController().select(user_api="blas")
     threads = max((library["num_threads"] for library in blas.info()), default=1)
     workers = min(threads, MOST_WORKERS)
-    shares = [islice(chunks(x), first, None, workers) for first in range(workers)]
+    # Smaller chunks for more workers, so that memory does not grow with the cores.
+    shares = [islice(chunks(x, workers * x.shape[1]), first, None, workers) for first in range(workers)]
     with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
         return list(pool.map(work, shares))
 

@@ -37,4 +37,5 @@ def match_neighbours(partition: Partition, shift: Shift) -> LowRank:
     steps = share * propagate(graph, steps) / (propagate(graph, counts) + 0.5)
     slope = np.linalg.solve(shrunk_covariance(centred, 0.1), centred.T @ steps / len(y))
     offset = steps.mean(0) @ partition.span.T - displacement
-    return LowRank(partition.target.mean(0), partition.span @ slope, partition.span.T, offset)
+    inner = (partition.span @ slope).astype(np.float32)  # float64 would double the time and memory of every row
+    return LowRank(partition.target.mean(0), inner, partition.span.T, offset.astype(np.float32))
