@@ -73,6 +73,27 @@ def test_a_change_that_would_alter_the_answers_is_left_out(make, bfloat16):
     np.testing.assert_allclose(Frozen(network, (32, 32), CPU, bfloat16)(PIXELS), network(PIXELS), atol=1e-5)
 
 
+def test_many_images_go_through_onnx_runtime_with_the_same_answers():
+    torch.manual_seed(0)
+    network = on_pixels(with_statistics(timm.create_model("test_resnet", num_classes=0, zero_init_last=False)))
+    frozen = Frozen(network, (32, 32), CPU, False)
+    assert frozen.for_images(10) is frozen is not frozen.for_images(10**7)
+    np.testing.assert_allclose(frozen.for_images(10**7)(PIXELS.byte()), network(PIXELS.byte()), atol=1e-4)
+
+
+class Branching(nn.Conv2d):
+    """A trace would hold the first image's brightness as a constant."""
+
+    def forward(self, pixels):
+        brightness = torch.tensor(pixels.mean((1, 2, 3)).tolist())[:, None]
+        return super().forward(pixels.permute(0, 3, 1, 2) / 255).mean((2, 3)) * (brightness - 127)
+
+
+def test_a_network_that_a_trace_gets_wrong_stays_in_torch():
+    frozen = Frozen(Branching(3, 4, 3), (32, 32), CPU, False)
+    assert frozen.for_images(10**7) is frozen
+
+
 def test_each_precision_has_its_own_cache(tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "_processor_has_bfloat16", lambda: True)
     monkeypatch.delenv("DA_PRECISION", raising=False)

@@ -143,7 +143,7 @@ class Encoder(Settings):
         from da_core.models.inference import by_batches
         from da_core.training.decoding import squares
 
-        network = _loaded(self, device := pick_device(device_name))
+        network = _loaded(self, device := pick_device(device_name)).for_images(len(files))
         # On a CPU small batches stay in cache, and run up to twice as fast.
         batch, block = (4, 64) if device.type == "cpu" else (256, 1024)
 

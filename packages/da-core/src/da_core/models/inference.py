@@ -1,20 +1,28 @@
 """Running a frozen network as fast as the hardware allows."""
 
 import copy
+import io
+import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from da_core.console import progress
 from da_core.data import Array
+from da_core.models.user_models import OnnxModel
 
-LEAST_COSINE = 0.998
+LEAST_COSINE, MOST_ERROR = 0.998, 1e-3
+# The work for each thread that repays writing a network as ONNX.
+LEAST_PIXELS = 48 * 224**2
 
 
 class Frozen:
@@ -29,6 +37,7 @@ class Frozen:
         coarse = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
         probe = (255 * nn.functional.interpolate(coarse, tuple(size), mode="bilinear")).permute(0, 2, 3, 1).to(device)
         expected = torch.tensor(self(probe))
+        self._probe, self._expected = probe, expected
 
         def attempt(change: Callable[[Any], nn.Module], bfloat16: bool, agrees: Callable[[Tensor], Any]) -> None:
             earlier, self.network, self.bfloat16 = self.network, change(copy.deepcopy(self.network)), bfloat16
@@ -37,7 +46,7 @@ class Frozen:
                     return
             self.network, self.bfloat16 = earlier, False
 
-        attempt(folded, False, lambda rows: (rows - expected).norm() <= 1e-3 * expected.norm())
+        attempt(folded, False, self._is_exact)
         if bfloat16:
             attempt(_halved, True, lambda rows: torch.cosine_similarity(rows, expected).min() >= LEAST_COSINE)
 
@@ -45,6 +54,36 @@ class Frozen:
         kind = "cuda" if self.device.type == "cuda" else "cpu"
         with torch.inference_mode(), torch.autocast(kind, torch.bfloat16, enabled=self.bfloat16):
             return self.network(pixels.to(self.device)).float().numpy(force=True).copy()
+
+    def for_images(self, count: int) -> Callable[[Tensor], Array]:
+        """What answers that many images soonest, through `by_batches`.
+
+        On a CPU in float32, ONNX Runtime runs convolutions up to twice as fast as torch, and transformers no faster.
+        """
+        convolved = sum(layer.weight.numel() for layer in self.network.modules() if isinstance(layer, nn.Conv2d))
+        suits = self.device.type == "cpu" and not self.bfloat16
+        suits &= 2 * convolved > sum(weight.numel() for weight in self.network.parameters())
+        repays = count * math.prod(self._probe.shape[1:3]) >= LEAST_PIXELS * torch.get_num_threads()
+        return self._through_onnx if suits and repays else self
+
+    @cached_property
+    def _through_onnx(self) -> Callable[[Tensor], Array]:
+        """Itself, if the extra `onnx` is missing or the graph would answer otherwise."""
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            graph: Any = io.BytesIO()
+            # The tracing exporter takes a sixth of the time of the newer one. One image at a time stays in cache.
+            torch.onnx.export(self.network, (self._probe[:1],), graph, dynamo=False)
+            session = OnnxModel(graph.getvalue(), "The network", threads=1)
+
+            def answer(pixels: Tensor) -> Array:
+                return np.stack(list(session(pixels.numpy())))
+
+            if self._is_exact(torch.tensor(answer(self._probe))):
+                return answer
+        return self
+
+    def _is_exact(self, rows: Tensor) -> bool:
+        return bool((rows - self._expected).norm() <= MOST_ERROR * self._expected.norm())
 
 
 def folded(network: Any) -> nn.Module:

@@ -55,13 +55,15 @@ def answer_among(outputs: Sequence[str], origin: object) -> str:
 
 
 class OnnxModel:
-    """A graph with one input, whose `shape` has names or None for free axes."""
+    """A graph with one input, whose `shape` has names or None for free axes. At 0, `threads` is one a core."""
 
-    def __init__(self, graph: bytes | Path, name: str) -> None:
+    def __init__(self, graph: bytes | Path, name: str, threads: int = 0) -> None:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
-        self.session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         entry, kind = self.session.get_inputs()[0], self.session.get_inputs()[0].type[len("tensor(") : -1]
         self.input, self.shape, self.dtype = entry.name, entry.shape, np.dtype("float32" if kind == "float" else kind)
         self.output = answer_among([port.name for port in self.session.get_outputs()], name)

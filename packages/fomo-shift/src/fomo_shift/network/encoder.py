@@ -51,7 +51,7 @@ class Network(ABC):
         if len(self.rows) > REMEMBERED_ROWS:
             self.rows = {key: self.rows[key] for key in keys if key in self.rows}
         if new := {key: file for key, file in sorted(zip(keys, files, strict=True)) if key not in self.rows}:
-            forward, parts = self.ready(place, bfloat16), self._parts(list(new.values()), place)
+            forward, parts = self.ready(place, bfloat16, len(new)), self._parts(list(new.values()), place)
             read = map if place.type == "cpu" else readers().map
             found = by_batches(
                 lambda part: forward(np.stack(list(read(self._pixels, part)))),
@@ -103,8 +103,8 @@ class Network(ABC):
         """The `state_dict` of the user's network."""
 
     @abstractmethod
-    def ready(self, device: torch.device, bfloat16: bool) -> Callable[[Array], Array]:
-        """From a batch of pixels to its embeddings."""
+    def ready(self, device: torch.device, bfloat16: bool, count: int) -> Callable[[Array], Array]:
+        """From a batch of pixels to its embeddings, for `count` images in all."""
 
     @abstractmethod
     def through(self, pixels: Traced) -> Traced: ...
@@ -130,11 +130,13 @@ class TorchNetwork(Network):
     def weights(self) -> Mapping[str, Array]:
         return {name: value.numpy(force=True) for name, value in self.classifier.network.state_dict().items()}
 
-    def ready(self, device: torch.device, bfloat16: bool) -> Callable[[Array], Array]:
+    def ready(self, device: torch.device, bfloat16: bool, count: int) -> Callable[[Array], Array]:
         if self.changed and (device, bfloat16) not in self._frozen:
             self._frozen[device, bfloat16] = Frozen(self.classifier, self.preprocessing.crop, device, bfloat16)
         if self.changed:
-            return lambda pixels: self._frozen[device, bfloat16](on_device(pixels, device))
+            frozen = self._frozen[device, bfloat16]
+            forward = frozen if self.is_serial else frozen.for_images(count)
+            return lambda pixels: forward(on_device(pixels, device))
         network = self.classifier.to(device)
         return torch.no_grad()(lambda pixels: network(on_device(pixels, device)).numpy(force=True).copy())
 
@@ -172,7 +174,7 @@ class GraphNetwork(Network):
     def weights(self) -> Mapping[str, Array]:
         return under("own", self.arrays)
 
-    def ready(self, device: torch.device, bfloat16: bool) -> Callable[[Array], Array]:
+    def ready(self, device: torch.device, bfloat16: bool, count: int) -> Callable[[Array], Array]:
         return lambda pixels: np.asarray(self.session(pixels))
 
     def through(self, pixels: Traced) -> Traced:

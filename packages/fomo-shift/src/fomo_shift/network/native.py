@@ -23,7 +23,10 @@ def export_native(model: Predictor, out: Path) -> None:
         notes.info("%s: load its model.safetensors into your module with `load_state_dict`.", out.name)
         return
     pixels = np.random.default_rng(0).integers(0, 256, (4, *network.preprocessing.crop, 3), np.uint8)
-    expected, again = model.classify([], network.ready(torch.device("cpu"), False)(pixels)).scores, load_classifier(out)
+    expected, again = (
+        model.classify([], network.ready(torch.device("cpu"), False, len(pixels))(pixels)).scores,
+        load_classifier(out),
+    )
     if not np.allclose(again.probabilities(pixels), expected, atol=1e-3):
         raise InputError("The network answers otherwise once it is saved, so it was not kept. End --out in .onnx.")
 
