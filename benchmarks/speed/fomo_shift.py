@@ -8,6 +8,7 @@ import torch
 from da_core import Options
 from da_core.data import Array
 from da_core.data.chunks import chunks
+from da_core.threads import single_threaded_blas
 from fomo_shift.paper.algorithm import match_by_mmd
 from fomo_shift.paper.networks import LinearAdapter
 from fomo_shift.recipes import Mmd
@@ -75,7 +76,10 @@ def default(rows: int) -> Callable[[Path, bool], Contest]:
             moved = skada.SubspaceAlignmentAdapter(20).fit_transform(both, sample_domain=domain)
             return fit_logistic(moved[domain > 0], classes, CLASSES, 0.1)(moved[domain < 0]).argmax(1)
 
-        peers = {"skada's subspace alignment": theirs}
+        peers = {
+            "skada's subspace alignment": theirs,
+            "skada's subspace alignment on one thread": single_threaded_blas()(theirs),
+        }
         return Contest(ours, peers, lambda a, b: bool(np.mean(a == truth) >= np.mean(b == truth) - 0.01))
 
     return prepare

@@ -3,7 +3,7 @@
 import numpy as np
 from da_core.data import Array
 from da_core.data.chunks import sample_rows
-from da_core.models.linalg import nearest
+from da_core.models.linalg import nearest, principal_directions
 from da_core.plots import ADAPTED, SOURCE, TARGET, literal, panels
 from da_core.report import Findings, Section
 from matplotlib.figure import Figure
@@ -63,7 +63,8 @@ def _plane(reference: Array, target: Array) -> Array:
     along /= np.linalg.norm(along) or 1
     rest = reference - reference.mean(0)
     rest -= np.outer(rest @ along, along)
-    return np.column_stack([along, np.linalg.svd(rest, full_matrices=False)[2][0]])
+    span = principal_directions(rest, 16)
+    return np.column_stack([along, span @ np.linalg.svd(rest @ span, full_matrices=False)[2][0]])
 
 
 def _bars(mix: dict[str, dict[str, float]]) -> Figure:

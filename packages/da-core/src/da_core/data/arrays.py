@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable
 from os import PathLike
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,8 @@ def labelled_arrays(given: Any) -> Labelled[Any, Array]:
     inputs, labels = unlabelled_arrays(given), as_array(given[1])
     if labels.shape != (len(inputs),):
         raise InputError(f"{ORIGIN}: has {len(inputs)} samples, but labels of shape {labels.shape}. Give one each.")
-    names = ["" if label is None else tables.class_name(str(label)) for label in labels.tolist()]
+    name_of = cache(tables.class_name)
+    names = ["" if label is None else name_of(str(label)) for label in labels.tolist()]
     if not (rows := [row for row, name in enumerate(names) if not tables.is_missing(name)]):
         raise NoLabelsError(f"{ORIGIN}: every label is empty.")
     note_left_out(ORIGIN, len(inputs) - len(rows), "with no label")

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from da_core.data import Array
+from da_core.threads import single_threaded_blas
 
-CHUNK_VALUES, MOST_WORKERS = 2**21, 8
+CHUNK_VALUES, MOST_WORKERS = 2**21, 16
 
 
 def chunks(x: Array, width: int | None = None) -> Iterator[slice]:
@@ -24,14 +25,9 @@ def in_shares[T](work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
     """`work` on each core's share of the chunks of `x`. NumPy itself would spread only the matrix products."""
     if x.size < 4 * CHUNK_VALUES:
         return [work(chunks(x))]
-    from threadpoolctl import ThreadpoolController
-
-    blas = ThreadpoolController().select(user_api="blas")
-    threads = max((library["num_threads"] for library in blas.info()), default=1)
-    workers = min(threads, MOST_WORKERS)
-    # Smaller chunks for more workers, so that memory does not grow with the cores.
-    shares = [islice(chunks(x, workers * x.shape[1]), first, None, workers) for first in range(workers)]
-    with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
+    with single_threaded_blas() as threads, ThreadPoolExecutor(workers := min(threads, MOST_WORKERS)) as pool:
+        # Smaller chunks for more workers, so that memory does not grow with the cores.
+        shares = [islice(chunks(x, workers * x.shape[1]), first, None, workers) for first in range(workers)]
         return list(pool.map(work, shares))
 
 
@@ -51,4 +47,6 @@ def sample_rows(x: Array, most: int, random: np.random.Generator) -> Array:
 
 def spread(x: Array) -> tuple[Array, float]:
     """The mean row, and one scale for all columns: their root-mean-square deviation, or 1 if nothing varies."""
-    return x.mean(0, dtype=np.float64).astype(np.float32), float(np.sqrt(x.var(0).mean())) or 1.0
+    centre = x.mean(0, dtype=np.float64).astype(np.float32)
+    squares = sum(float(np.square(x[part] - centre).sum()) for part in chunks(x))
+    return centre, math.sqrt(squares / x.size) or 1.0

@@ -1,13 +1,15 @@
 """A logistic head on embeddings."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from da_core.data import Array
-from da_core.data.chunks import spread
+from da_core.data.chunks import CHUNK_VALUES, spread
 from da_core.models.array_api import softmax
+from da_core.threads import single_threaded_blas
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,13 @@ def fit_logistic(x: Array, labels: Array, classes: int, c: float) -> Logistic:
     if len(present := np.unique(labels)) == 1:  # a fold can lack classes
         bias[present] = 0
         return Logistic(centre, weights, bias)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # by then the answers have settled
-        fit = LogisticRegression(alpha=1 / c, max_iter=500).fit((x - centre) / scale, labels)
+    standard = x - centre
+    standard /= scale
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # by then the answers have settled
+        single_threaded_blas() if x.size < 4 * CHUNK_VALUES else nullcontext(),
+    ):
+        fit = LogisticRegression(alpha=1 / c, max_iter=500).fit(standard, labels)
     # With two classes scikit-learn keeps only the second one's logit.
     bias[present[0]], columns = 0, present[-len(fit.coef_) :]
     weights[:, columns], bias[columns] = fit.coef_.T / scale, fit.intercept_

@@ -1,12 +1,14 @@
 """What several learners agree on, blended with the head's own answers by how far that agreement can be trusted."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from da_core.data import Array
 from da_core.models.linalg import neighbour_graph, one_hot, unit
+from da_core.threads import single_threaded_blas
 from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
@@ -52,7 +54,8 @@ def find_consensus(partition: Partition, logits: Logits, certain: Array, likely:
         for name, guess in guesses.items()
     }
     own = softmax(problems["certain"].logits, axis=1)
-    answers = np.stack([learn(problems[guess]) for guess, learn in LEARNERS])
+    with single_threaded_blas() as threads, ThreadPoolExecutor(threads) as pool:
+        answers = np.stack(list(pool.map(lambda learner: learner[1](problems[learner[0]]), LEARNERS)))
     joint = answers.mean(0)
     agreement, cohesion = common_share(answers - own), neighbour_kappa(graph, joint.argmax(1))
     disputed = float(np.mean(joint.argmax(1) != own.argmax(1)))

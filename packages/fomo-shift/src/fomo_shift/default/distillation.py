@@ -3,6 +3,7 @@
 import numpy as np
 from da_core.data import Array
 from da_core.models.linalg import class_means, one_hot, power, shrunk_covariance
+from da_core.threads import single_threaded_blas
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
@@ -44,5 +45,6 @@ def _least_change(features: Array, logits: Array, reachable: Array, wanted: Arra
 
     # The start cancels the head's logits, which may be so far out that they leave no slope to follow.
     start = np.linalg.solve(features.T @ features + np.eye(shape[0]), -features.T @ logits)
-    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": STEPS}).x
+    with single_threaded_blas():
+        best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": STEPS}).x
     return best.reshape(shape).astype(np.float32)
