@@ -4,8 +4,8 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
-from os import PathLike
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
