@@ -1,6 +1,7 @@
 """The verbs, on synthetic phantoms."""
 
 import csv
+import io
 import json
 import shutil
 import tracemalloc
@@ -17,7 +18,9 @@ from olva import InputError, Options, method
 from olva.commands import workflow
 from olva.default import self_training
 from olva.default.checks import Diagnosis, cautions, checks, structure_checks
-from olva.preprocessing.slices import Stack, stored
+from olva.default.sizes import hold_sizes
+from olva.io.nifti import Volume
+from olva.preprocessing.slices import Slices, Stack, stored
 from olva.source import solid_classes, usual_classes
 from safetensors.numpy import load_file
 
@@ -71,6 +74,19 @@ def test_one_structure_may_change_size_only_towards_the_sources(relative, after,
         return Diagnosis({}, [], [], [], {"liver": (np.full(3, 900), 1), "kidney": (np.full(3, kidney), relative)})
 
     assert [check.passed for check in structure_checks(diagnosis(100), diagnosis(after))] == [True, passes]
+
+
+@pytest.mark.parametrize("share", [0.6, 2])
+def test_a_structure_is_held_to_its_limit_and_never_enlarged(share, world, trained):
+    model = olva.load(trained)
+    stacks = [next(model.windows(Volume.open(file)))[1] for file in sorted((world / "test/images").iterdir())]
+
+    def sizes():
+        return np.array([model.predict_slices(stack).classes.flatten().bincount() for stack in stacks])
+
+    before = sizes()
+    hold_sizes(model, Slices(stacks, io.BytesIO()), {3: share * before[:, 3]})
+    np.testing.assert_allclose(np.median(sizes() / before, 0)[1:], [1, 1, min(share, 1)], atol=0.1)
 
 
 def test_the_commands_write_masks_a_ranking_and_scores(world, trained, tmp_path, capsys):

@@ -21,6 +21,7 @@ from da_core.training import Trainer
 from olva.default.checks import cautions, checks, diagnose, fit_check, structure_checks
 from olva.default.pseudo_labels import PseudoLabels
 from olva.default.self_training import self_train
+from olva.default.sizes import size_limits
 from olva.io.bundles import files_of
 from olva.io.layouts import MaskedScans, Scans, draw
 from olva.io.nifti import Volume
@@ -92,7 +93,7 @@ class Olva(Method[Model]):
         torch.manual_seed(self.options.seed + 1)  # so that --model gives the same result as training here
         match settings:
             case SelfTraining():
-                self_train(adapted, home, PseudoLabels(away, set()), settings, trainer)
+                self_train(adapted, home, PseudoLabels(away, set()), size_limits(model, before), settings, trainer)
                 change = "The model learnt from its own masks of the target, and from the source in the target's look."
             case Alignment():
                 align(adapted, home, away, settings, trainer)
@@ -117,7 +118,7 @@ class Olva(Method[Model]):
         weights = prefixed("start", model.network.state_dict())
         trainer = self._trainer(list(map(files_of, target.items)), sheet.truth.labels, weights)
         taught, drawn = replace(model, network=copy.deepcopy(model.network)), range(len(sheet))
-        self_train(taught, self.source.slices, PseudoLabels(slices, set(drawn)), self.recipe.learning, trainer)
+        self_train(taught, self.source.slices, PseudoLabels(slices, set(drawn)), {}, self.recipe.learning, trainer)
         self.findings.curves |= trainer.curves
         change = (
             f"The model learnt from {len(sheet)} scans with masks, together with the rest. New masks must verify it."

@@ -29,7 +29,7 @@ class Hybrid(Segmenter):
     ) -> None:
         super().__init__()
         widths, side, classes = [8 * round(width * usual / 8) for usual in self.WIDTHS], size // 32, structures + 1
-        deepest = widths[-1]
+        self.classes, deepest = classes, widths[-1]
         doubling = nn.Upsample(scale_factor=2)
         self.down = nn.ModuleList(
             nn.Sequential(_block(before, after, 3 if level else 4, stride=2), _block(after, after))
@@ -69,6 +69,10 @@ class Hybrid(Segmenter):
 
     def probabilities(self, logits: Tensor, size: int) -> Tensor:
         return F.interpolate(logits.contiguous(), size, mode="bilinear").softmax(1)
+
+    def structure_biases(self) -> Tensor:
+        *_, bias = self.head.parameters()
+        return bias.view(self.classes, -1)[1:]
 
 
 def cross_entropy_and_dice(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from da_core.training.loading import on_device
 from torch import Tensor
 
 from olva.default.pseudo_labels import PseudoLabels
+from olva.default.sizes import Limits, hold_sizes
 from olva.default.translation import palette, translated
 from olva.model import Model
 from olva.paper.losses import exact_plan, kl_divergence, squared_distances, transport_loss
@@ -21,12 +22,15 @@ from olva.training import Terms, minimise
 PARTNERS = 64
 
 
-def self_train(model: Model, source: Slices, labels: PseudoLabels, settings: SelfTraining, trainer: Trainer) -> None:
+def self_train(
+    model: Model, source: Slices, labels: PseudoLabels, limits: Limits, settings: SelfTraining, trainer: Trainer
+) -> None:
     network, m = model.network, settings.batch
     palettes = [palette(source.stack(scan).image, source.classes(scan), model.classes) for scan in range(len(source))]
 
     def loss(index: int) -> tuple[Tensor, Terms]:
         if index % math.ceil(settings.steps / settings.rounds) == 0:
+            hold_sizes(model, labels.target, limits if index else {})
             labels.renew(model, settings.doubt)
         picked, rows, blend = torch.randint(len(labels.rows), (m,)), source.draw(m), torch.rand(m) < settings.blend
         if settings.pairing == "transport":  # the rest stay random, or shapes that the model misses would be forgotten
@@ -51,6 +55,7 @@ def self_train(model: Model, source: Slices, labels: PseudoLabels, settings: Sel
 
     stage = "learning" if labels.drawn else "self-training"
     minimise(trainer, stage, loss, network.parameters(), settings, network, labels)
+    hold_sizes(model, labels.target, limits)
 
 
 def _partners(source: Slices, classes: Tensor, count: int) -> Tensor:

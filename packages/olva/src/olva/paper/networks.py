@@ -52,6 +52,10 @@ class Segmenter(nn.Module):
         """With a background logit of zero, a structure wins where its sigmoid is the highest and above 0.5."""
         return F.pad(logits, (0, 0, 0, 0, 1, 0)).softmax(1)
 
+    def structure_biases(self) -> Tensor:
+        """A view of the last layer's biases, with one entry or row a structure."""
+        return [layer for layer in self.modules() if isinstance(layer, nn.ConvTranspose2d)][-1].get_parameter("bias")
+
 
 class Latent(nn.Module):
     """The fully connected layer: the maps to μ and to the log-variance, side by side."""
