@@ -58,16 +58,13 @@ def test_fusing_views_by_hand():
     assert not len(fused([first[np.array([], int)]] * 3))
 
 
-@pytest.mark.parametrize(
-    ("least", "faint", "chances"), [(1, [1, UNSURE, UNSURE], [1, 1, 1]), (2, [1, 1, 1, 1], [0.6, 0.4, 0.3, 0.06])]
-)
-def test_a_faint_class_gets_its_own_threshold_or_if_it_is_rare_keeps_its_scores(least, faint, chances):
+@pytest.mark.parametrize(("least", "faint"), [(1, 1), (2, UNSURE)])
+def test_a_faint_class_gets_pseudo_labels_from_its_own_threshold_unless_they_are_few(least, faint):
     labels, scores = np.array([0, 0, 0, 1, 1, 1, 1]), np.array([0.99, 0.95, 0.5, 0.6, 0.4, 0.3, 0.06])
-    (given,) = pseudo_labels(
+    ((_, given),) = pseudo_labels(
         [Detections(np.zeros((7, 4)), labels, scores)], 3, Labels(share=1, least=least, unsure=0.1)
     )
-    assert given.labels.tolist() == [0, 0, UNSURE, *faint]
-    assert given.chances.tolist() == [1, 1, 1, *chances]
+    assert given.tolist() == [0, 0, UNSURE, faint, UNSURE, UNSURE]
 
 
 @pytest.mark.parametrize(

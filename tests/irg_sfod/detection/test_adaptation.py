@@ -9,7 +9,7 @@ from da_core.training import Trainer
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from irg_sfod import InputError, Options
-from irg_sfod.boxes import UNSURE, Lesson, overlaps
+from irg_sfod.boxes import UNSURE, overlaps
 from irg_sfod.default.adabn import adabn
 from irg_sfod.default.self_training import SelfTraining
 from irg_sfod.faster_rcnn.architectures import new_detector
@@ -125,8 +125,8 @@ def test_a_class_that_falls_back_is_labelled_by_the_other_detector(detector, wor
     (blind := detector.copy()).classifier.bias.data[:-1] = -100
     files = plain_images(world / "clear").items[:8]
     (teaching := SelfTraining(blind, Teaching(), (detector, np.array([1])))).start_epoch(files)
-    assert {label for boxes in teaching.examples.boxes for label in boxes.labels} - {UNSURE} <= {1}
-    assert any(len(boxes.labels) for boxes in teaching.examples.boxes)
+    assert {label for _, labels in teaching.examples.boxes for label in labels} - {UNSURE} <= {1}
+    assert any(len(labels) for _, labels in teaching.examples.boxes)
 
 
 def as_foreign(model, folded):
@@ -215,11 +215,3 @@ def test_an_interrupted_run_resumes_to_the_same_teacher(detector, files, monkeyp
         teach(0)
     torch.testing.assert_close(teach(1000), whole)
     assert len(calls) == 5
-
-
-def test_a_box_is_drawn_as_often_as_its_chance_says(detector, files):
-    boxes = Lesson(np.array([[10.0, 10, 30, 30], [40, 20, 60, 40]]), np.array([0, 1]), np.array([1, 0.25]))
-    examples = Examples(detector, files[:1], [boxes], Views(zoom=1, colour=False, crop=False))
-    torch.manual_seed(0)
-    drawn = torch.cat([example.targets[1] for example in examples.batch([0] * 200)]).bincount()
-    assert drawn.tolist() == [200, pytest.approx(50, abs=18)]

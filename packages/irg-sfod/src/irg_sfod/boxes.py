@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from da_core import InputError
@@ -36,18 +36,6 @@ class Objects(_Rows):
     @property
     def counted(self) -> Array:
         return ~(self.difficult | self.crowd)
-
-
-class Lesson(NamedTuple):
-    """What to learn from an image. `labels` may be `UNSURE`. Each time, a box is drawn by its chance, or left out."""
-
-    corners: Array
-    labels: Array
-    chances: Array
-
-    @property
-    def sure(self) -> Array:
-        return (self.labels != UNSURE) & (self.chances == 1)
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,6 @@ from irg_sfod.recipes import Recipe, Teaching
 class LabelledTeacher(SelfTraining):
     """Each step adds a batch of labelled images. Without `others` that have no labels, it is plain fine-tuning."""
 
-    holds_rare_classes = False  # the labels know better than the teacher
-
     def __init__(self, start: Detector, settings: Teaching, data: LabelledImages, others: bool) -> None:
         super().__init__(start, settings)
         self.labelled, self.others = Examples.of(start, data, settings.views), others

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from da_core.data import Array
 
-from irg_sfod.boxes import UNSURE, Detections, Lesson, overlaps
+from irg_sfod.boxes import UNSURE, Detections, overlaps
 from irg_sfod.recipes import Labels
 
 
@@ -46,17 +46,8 @@ def thresholds(found: Sequence[Detections], classes: int, settings: Labels) -> A
     return limits
 
 
-def pseudo_labels(found: Sequence[Detections], classes: int, settings: Labels, hold: bool = True) -> list[Lesson]:
-    """For each image its boxes, with a class above that class's threshold, and `UNSURE` from `unsure` up to it.
-
-    A class with no threshold would drift as the backbone moves. To `hold` it at the teacher's belief, each of its
-    boxes is an object as often as its score says.
-    """
+def pseudo_labels(found: Sequence[Detections], classes: int, settings: Labels) -> list[tuple[Array, Array]]:
+    """For each image its boxes, with a class above that class's threshold, and `UNSURE` from `unsure` up to it."""
     limits = thresholds(found, classes, settings)
-    is_held, labelled = np.isinf(limits) & hold, []
-    for image in found:
-        image = image[is_held[image.labels] | (image.scores > np.minimum(limits[image.labels], settings.unsure))]
-        held = is_held[image.labels]
-        labels = np.where(held | (image.scores > limits[image.labels]), image.labels, UNSURE)
-        labelled.append(Lesson(image.corners, labels, np.where(held, image.scores, 1)))
-    return labelled
+    kept = [image[image.scores > np.minimum(limits[image.labels], settings.unsure)] for image in found]
+    return [(image.corners, np.where(image.scores > limits[image.labels], image.labels, UNSURE)) for image in kept]

@@ -32,7 +32,6 @@ class SelfTraining(MeanTeacher):
 
     examples: Examples
     untaught: list[int]
-    holds_rare_classes = True
 
     def __init__(self, start: Detector, settings: Teaching, fallback: tuple[Detector, Array] | None = None) -> None:
         super().__init__(start, settings)
@@ -50,9 +49,9 @@ class SelfTraining(MeanTeacher):
                 joined([a[~np.isin(a.labels, classes)], b[np.isin(b.labels, classes)]])
                 for a, b in zip(found, theirs, strict=True)
             ]
-        boxes = pseudo_labels(found, len(self.teacher.classes), self.settings.labels, self.holds_rare_classes)
+        boxes = pseudo_labels(found, len(self.teacher.classes), self.settings.labels)
         self.examples = Examples(self.teacher, files, boxes, self.settings.views)
-        self.untaught = sorted(set(range(len(self.teacher.classes))).difference(*(image.labels for image in boxes)))
+        self.untaught = sorted(set(range(len(self.teacher.classes))).difference(*(labels for _, labels in boxes)))
 
     def step_losses(self, files: Sequence[Path]) -> dict[str, Tensor]:
         batch = self.examples.batch(self.examples.draw(len(files)))

@@ -14,7 +14,7 @@ from da_core.data.images import upright_size
 from da_core.training.loading import readers
 from torch import Tensor
 
-from irg_sfod.boxes import UNSURE, LabelledImages, Lesson
+from irg_sfod.boxes import UNSURE, LabelledImages
 from irg_sfod.faster_rcnn.augmentation import StrongView, Targets, flips, mirrored
 from irg_sfod.faster_rcnn.detector import Detector
 from irg_sfod.recipes import Views
@@ -42,19 +42,16 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """Images with boxes in their files' own pixels."""
+    """Images with boxes in their files' own pixels, and labels that may be `UNSURE`."""
 
     detector: Detector
     files: Sequence[Path]
-    boxes: Sequence[Lesson]
+    boxes: Sequence[tuple[Array, Array]]
     views: Views
 
     @classmethod
     def of(cls, detector: Detector, data: LabelledImages, views: Views) -> Self:
-        boxes = [
-            Lesson(objects.corners, np.where(objects.counted, objects.labels, UNSURE), np.ones(len(objects.labels)))
-            for objects in data.labels
-        ]
+        boxes = [(objects.corners, np.where(objects.counted, objects.labels, UNSURE)) for objects in data.labels]
         return cls(detector, data.inputs.items, boxes, views)
 
     @cached_property
@@ -64,10 +61,9 @@ class Examples:
             return None
         sizes = np.array([upright_size(file) for file in self.files])
         scales = np.array([self.detector.scale(size) for size in sizes.tolist()])
-        corners = np.concatenate([scale * boxes.corners for scale, boxes in zip(scales, self.boxes, strict=True)])
-        labels = np.concatenate([boxes.labels for boxes in self.boxes])
-        sure = np.concatenate([boxes.sure for boxes in self.boxes])
-        return crop_side(corners[sure], labels[sure], float(np.median(sizes.prod(1) * scales**2)))
+        corners = np.concatenate([scale * boxes for scale, (boxes, _) in zip(scales, self.boxes, strict=True)])
+        labels = np.concatenate([labels for _, labels in self.boxes])
+        return crop_side(corners[labels >= 0], labels[labels >= 0], float(np.median(sizes.prod(1) * scales**2)))
 
     def draw(self, count: int) -> list[int]:
         """Random rows. An image with a class that few images have is likelier, by the root of its rarity."""
@@ -87,28 +83,24 @@ class Examples:
 
     @cached_property
     def _chances(self) -> Tensor:
-        present = np.array(
-            [np.isin(range(len(self.detector.classes)), boxes.labels[boxes.sure]) for boxes in self.boxes]
-        )
+        present = np.array([np.isin(range(len(self.detector.classes)), labels) for _, labels in self.boxes])
         return torch.tensor((present * present.mean(0).clip(1e-9) ** -0.5).max(1).clip(1))
 
     @cached_property
     def _objects(self) -> tuple[Tensor, Tensor]:
         """Each one's image and place in it, and their added chances. A class's chance is the root of its count."""
-        places = [(row, index) for row, boxes in enumerate(self.boxes) for index in np.flatnonzero(boxes.sure)]
-        labels = np.array([self.boxes[row].labels[index] for row, index in places])
+        places = [(row, index) for row, (_, labels) in enumerate(self.boxes) for index in np.flatnonzero(labels >= 0)]
+        labels = np.array([self.boxes[row][1][index] for row, index in places])
         cumulative = torch.tensor(np.bincount(labels)[labels] ** -0.5).cumsum(0)
         return torch.tensor(places), cumulative / cumulative[-1]
 
     def _example(self, pixels: Tensor, row: int, focus: int | None) -> Example:
-        (corners, labels, chances), (width, height) = self.boxes[row], upright_size(self.files[row])
+        (corners, labels), (width, height) = self.boxes[row], upright_size(self.files[row])
         scaled = torch.tensor(corners * ([pixels.shape[2] / width, pixels.shape[1] / height] * 2)).float()
         if flips(self.views):
             pixels, scaled = mirrored(pixels, scaled)
         view = StrongView.of(pixels, self.views, self.side, None if focus is None else scaled[focus])
-        drawn = chances == 1
-        drawn[~drawn] = torch.rand(np.count_nonzero(~drawn)).numpy() < chances[~drawn]
-        return Example(view, view.targets(scaled[drawn], torch.tensor(labels[drawn])))
+        return Example(view, view.targets(scaled, torch.tensor(labels)))
 
 
 def detection_losses(detector: Detector, batch: Sequence[Example]) -> dict[str, Tensor]:
