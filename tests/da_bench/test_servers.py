@@ -101,7 +101,12 @@ def test_a_server_that_is_down_for_a_while_loses_no_result_and_gets_no_picture(b
         sent = {file.name for file in Path("mlartifacts").rglob("*.*")}
         assert sent == {"report.json", "draws.json", "log.txt", "model.json", "weights.safetensors"}
         assert bench.run("--recipe", "remembers") == 0
-        assert len(list(Path("mlartifacts").rglob("*.safetensors"))) == 3 * 2  # each with its source model
+        # By run, since a try that the server's end cut short may have left its files too.
+        weights = {
+            run.data.tags["recipe"]: len(list(Path("mlartifacts").glob(f"*/{run.info.run_id}/**/*.safetensors")))
+            for run in bench.runs()
+        }
+        assert weights == {"default": 2, "waits": 2, "harms": 2, "remembers": 0}  # each with its source model
         assert bench.run("--seed", "1", "--recipe", "default", "--upload-reports") == 0
         assert {file.name for file in Path("mlartifacts").rglob("*.*")} >= sent | {"report.html", "patients.csv"}
 
