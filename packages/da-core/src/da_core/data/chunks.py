@@ -21,9 +21,14 @@ def chunks(x: Array, width: int | None = None) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(x), step))
 
 
+def is_small(x: Array) -> bool:
+    """Whether threads would cost more than they save."""
+    return x.size < 4 * CHUNK_VALUES
+
+
 def in_shares[T](work: Callable[[Iterator[slice]], T], x: Array) -> list[T]:
     """`work` on each core's share of the chunks of `x`. NumPy itself would spread only the matrix products."""
-    if x.size < 4 * CHUNK_VALUES:
+    if is_small(x):
         return [work(chunks(x))]
     with single_threaded_blas() as threads, ThreadPoolExecutor(workers := min(threads, MOST_WORKERS)) as pool:
         # Smaller chunks for more workers, so that memory does not grow with the cores.

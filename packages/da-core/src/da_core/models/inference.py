@@ -35,20 +35,20 @@ class Frozen:
     def __init__(self, network: nn.Module, size: Sequence[int], device: torch.device, bfloat16: bool) -> None:
         self.network, self.device, self.bfloat16 = copy.deepcopy(network).eval().to(device), device, False
         coarse = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
-        probe = (255 * nn.functional.interpolate(coarse, tuple(size), mode="bilinear")).permute(0, 2, 3, 1).to(device)
-        expected = torch.tensor(self(probe))
-        self._probe, self._expected = probe, expected
+        pixels = 255 * nn.functional.interpolate(coarse, tuple(size), mode="bilinear")
+        self._probe = pixels.permute(0, 2, 3, 1).to(device)
+        self._expected = torch.tensor(self(self._probe))
 
         def attempt(change: Callable[[Any], nn.Module], bfloat16: bool, agrees: Callable[[Tensor], Any]) -> None:
             earlier, self.network, self.bfloat16 = self.network, change(copy.deepcopy(self.network)), bfloat16
             with suppress(Exception):  # a user's code may raise anything
-                if agrees(torch.tensor(self(probe))):
+                if agrees(torch.tensor(self(self._probe))):
                     return
             self.network, self.bfloat16 = earlier, False
 
         attempt(folded, False, self._is_exact)
         if bfloat16:
-            attempt(_halved, True, lambda rows: torch.cosine_similarity(rows, expected).min() >= LEAST_COSINE)
+            attempt(_halved, True, lambda rows: torch.cosine_similarity(rows, self._expected).min() >= LEAST_COSINE)
 
     def __call__(self, pixels: Tensor) -> Array:
         kind = "cuda" if self.device.type == "cuda" else "cpu"

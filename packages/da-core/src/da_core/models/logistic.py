@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from da_core.data import Array
-from da_core.data.chunks import CHUNK_VALUES, spread
+from da_core.data.chunks import is_small, spread
 from da_core.models.array_api import softmax
 from da_core.threads import single_threaded_blas
 
@@ -37,7 +37,7 @@ def fit_logistic(x: Array, labels: Array, classes: int, c: float) -> Logistic:
     standard /= scale
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # by then the answers have settled
-        single_threaded_blas() if x.size < 4 * CHUNK_VALUES else nullcontext(),
+        single_threaded_blas() if is_small(x) else nullcontext(),
     ):
         fit = LogisticRegression(alpha=1 / c, max_iter=500).fit(standard, labels)
     # With two classes scikit-learn keeps only the second one's logit.

@@ -22,9 +22,7 @@ def trusted_classes(model: Model, stack: Stack, doubt: float) -> Tensor:
 
     `doubt` is the factor, either way, within which odds count as near.
     """
-    p = model.predict_slices(stack, views=True).probabilities
-    best, classes = p[:, 1:].max(1)
-    odds, classes = best / p[:, 0].clamp(min=1e-6), classes.short() + 1
+    classes, odds = model.predict_slices(stack, views=True).contenders
     for index in range(1, model.classes):
         odds[classes == index] /= _threshold(odds[classes == index])
     classes[odds < 1] = 0

@@ -30,7 +30,8 @@ def self_train(
 
     def loss(index: int) -> tuple[Tensor, Terms]:
         if index % math.ceil(settings.steps / settings.rounds) == 0:
-            hold_sizes(model, labels.target, limits if index else {})
+            if index:
+                hold_sizes(model, labels.target, limits)
             labels.renew(model, settings.doubt)
         picked, rows, blend = torch.randint(len(labels.rows), (m,)), source.draw(m), torch.rand(m) < settings.blend
         if settings.pairing == "transport":  # the rest stay random, or shapes that the model misses would be forgotten

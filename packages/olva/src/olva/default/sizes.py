@@ -23,12 +23,10 @@ def hold_sizes(model: Model, target: Slices, limits: Limits) -> None:
     """Lower each class's logit until it is within its limit in the median scan. A missed organ can still come back."""
     excess: dict[int, list[float]] = {index: [] for index in limits}
     for scan in range(max(map(len, limits.values()), default=0)):
-        p = model.predict_slices(target.stack(scan)).probabilities
-        best, classes = p[:, 1:].max(1)
-        odds = best / p[:, 0].clamp(min=1e-9)
+        classes, odds = model.predict_slices(target.stack(scan)).contenders
         for index, limit in limits.items():
             if most := int(limit[scan]):
-                own = odds[(classes == index - 1) & (odds > 1)]
+                own = odds[(classes == index) & (odds > 1)]
                 excess[index].append(float(own.kthvalue(len(own) - most).values.log()) if len(own) > most else 0)
     for index, amounts in excess.items():
         model.network.structure_biases()[index - 1] -= float(np.median(amounts or 0))

@@ -32,6 +32,12 @@ class Prediction:
     def classes(self) -> Tensor:
         return self.probabilities.max(1).indices.byte()
 
+    @property
+    def contenders(self) -> tuple[Tensor, Tensor]:
+        """Each voxel's likeliest structure, and the odds of that against the background."""
+        best, classes = self.probabilities[:, 1:].max(1)
+        return classes.short() + 1, best / self.probabilities[:, 0].clamp(min=1e-6)
+
 
 def search(
     window: Window,
