@@ -14,7 +14,7 @@ def mmd2(x: Tensor, y: Tensor, bandwidths: Tensor) -> Tensor:
     """
 
     def kernels(a: Tensor, b: Tensor) -> Tensor:
-        return (torch.cdist(a, b).square() / (-2 * bandwidths[:, None, None] ** 2)).clamp(min=LEAST_EXPONENT).exp()
+        return (_squared_distances(a, b) * (-0.5 / bandwidths[:, None, None] ** 2)).clamp(LEAST_EXPONENT, 0).exp()
 
     def within(a: Tensor) -> Tensor:
         return kernels(a, a).triu(1).sum((1, 2)) * 2 / (len(a) * (len(a) - 1))
@@ -25,9 +25,14 @@ def mmd2(x: Tensor, y: Tensor, bandwidths: Tensor) -> Tensor:
 @torch.no_grad()
 def choose_bandwidths(x: Tensor, y: Tensor, rule: str) -> Tensor:
     """Of the median distance times 2^j, for j = −3 … 3: all, the median, or (`dynamic`) that of the largest MMD²."""
-    distances = torch.cdist(pooled := torch.cat([x, y]), pooled)
-    median = distances[torch.ones_like(distances, dtype=torch.bool).triu(1)].median().clamp(min=1e-6)
+    squares = _squared_distances(pooled := torch.cat([x, y]), pooled)
+    median = squares[tuple(torch.triu_indices(*squares.shape, 1))].median().clamp(min=1e-12).sqrt()
     grid = median * 2.0 ** torch.arange(-3, 4).to(median)
     if rule == "dynamic":
         return grid[mmd2(x, y, grid).argmax(0, keepdim=True)]
     return grid if rule == "multiple" else median
+
+
+def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """`torch.cdist` would take a root that we must undo, and its gradient costs more than the product."""
+    return torch.addmm(torch.linalg.vecdot(a, a)[:, None] + torch.linalg.vecdot(b, b), a, b.T, alpha=-2)
