@@ -137,6 +137,20 @@ def test_a_linear_head_gives_the_wanted_probabilities(make_world):
     np.testing.assert_allclose(softmax(logits(correction(later)), axis=1), softmax(later @ other, axis=1), atol=0.05)
 
 
+def test_the_map_reaches_what_the_head_reads_outside_the_principal_directions():
+    random, spread = np.random.default_rng(0), np.repeat([1, 0.1], [256, 44])
+    x, target, later = np.float32(random.normal(size=(3, 2000, 300)) * spread)
+    own, other = np.zeros((2, 300, 3))
+    own[256:], other[:256] = 3 * random.normal(size=(44, 3)), random.normal(size=(256, 3)) / 16
+
+    def logits(rows):
+        return np.float32(rows @ own - (rows @ own).mean(1, keepdims=True))
+
+    partition = partition_domains(target, x, lambda rows: softmax(logits(rows), axis=1), seed=0)
+    correction = distil(partition, logits, np.zeros(300, "f4"), softmax(np.float32(target @ other), axis=1))
+    assert np.abs(softmax(logits(correction(later)), axis=1) - softmax(later @ other, axis=1)).mean() < 0.02
+
+
 def test_agreement_by_hand():
     assert common_share(np.array([[1.0, 2], [1, 2]])) == pytest.approx(1)
     assert common_share(np.eye(3)) == 0

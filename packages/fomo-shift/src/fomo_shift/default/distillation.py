@@ -2,6 +2,7 @@
 
 import numpy as np
 from da_core.data import Array
+from da_core.data.chunks import chunks
 from da_core.models.linalg import class_means, one_hot, power, shrunk_covariance
 from da_core.threads import single_threaded_blas
 from scipy.optimize import minimize
@@ -20,7 +21,8 @@ def distil(partition: Partition, logits: Logits, displacement: Array, wanted: Ar
     for a linear head.
     """
     origin = partition.target.mean(0)
-    reduced = (partition.target - origin) @ partition.span
+    span = _with_slope(partition, logits, origin - displacement)
+    reduced = (partition.target - origin) @ span
     whitening = power(shrunk_covariance(reduced, 0.1), -0.5)
     features = np.pad(reduced @ whitening, [(0, 0), (0, 1)], constant_values=1)
 
@@ -30,7 +32,17 @@ def distil(partition: Partition, logits: Logits, displacement: Array, wanted: Ar
     inverse = np.linalg.pinv(slope, rtol=1e-3)
     moves = inverse @ (partition.means - partition.means.mean(0))
     weights = _least_change(features, logits(partition.target - displacement), inverse @ slope, wanted)
-    return LowRank(origin, partition.span @ whitening @ weights[:-1], moves, weights[-1] @ moves - displacement)
+    return LowRank(origin, span @ whitening @ weights[:-1], moves, weights[-1] @ moves - displacement)
+
+
+def _with_slope(partition: Partition, logits: Logits, row: Array) -> Array:
+    """The span, with the other directions that the head reads near `row`. A map cannot correct what it cannot see."""
+    span, steps = partition.span, partition.target.std(0)[:, None]
+    columns = np.arange(len(row))
+    nudged = [logits(row + steps[part] * one_hot(columns[part], len(row))) for part in chunks(span, len(row))]
+    slope = (np.vstack(nudged) - logits(row[None])) / np.where(steps > 0, steps, np.inf)
+    directions, sizes, _ = np.linalg.svd(slope - span @ (span.T @ slope), full_matrices=False)
+    return np.hstack([span, directions[:, sizes > 1e-3 * np.linalg.norm(slope)]])
 
 
 def _least_change(features: Array, logits: Array, reachable: Array, wanted: Array) -> Array:
