@@ -1,5 +1,6 @@
 import csv
 import json
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -89,6 +90,12 @@ def test_a_few_new_patients_are_not_a_new_site(command):
         x = 0.7 * random.normal(size=(patients, 64))[group] + random.normal(size=(len(group), 64)) + group[:, None] % 2
         np.savez(name, x=x, y=group % 2, group=group)
     assert command("adapt --source source.npz --target target.npz --out m").startswith("unchanged")
+
+
+def test_predict_does_not_wait_for_scipy(command, data):
+    command("adapt --source source.npz --target target.npz --out m")
+    code = "import sys, fomo_shift; fomo_shift.predict('m', 'target.npz', 'p.csv'); sys.exit('scipy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_scikit_learn_head_brings_its_class_names(command, data, monkeypatch):

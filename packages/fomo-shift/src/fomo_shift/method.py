@@ -12,7 +12,6 @@ from da_core.data.samples import Samples, holds_slides, require_classes
 from da_core.errors import NoLabelsError
 from da_core.verdict import decide
 
-from fomo_shift.adaptation import fit_adapter
 from fomo_shift.brought import brought_model, is_brought
 from fomo_shift.heads.training import Source, Truth, inputs_of, with_trained_head, with_user_head
 from fomo_shift.heads.user_head import UserHead, load_head
@@ -90,6 +89,7 @@ class FomoShiftMethod(Method[Model]):
         self, model: Model, base: Model, home: Unlabelled[Samples], target: Unlabelled[Samples]
     ) -> Iterator[Candidate[Model]]:
         """`model` embeds the source, and `base` the target."""
+        from fomo_shift.adaptation import fit_adapter
         from fomo_shift.figures import add_findings
 
         reference = model.features(home, self.options.device) if self.reference is None else self.reference

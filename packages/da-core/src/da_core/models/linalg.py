@@ -1,13 +1,16 @@
 """Geometry of embeddings: class means, whitening, principal directions and neighbours."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from da_core.data import Array
 from da_core.data.chunks import chunks
 from da_core.models.array_api import is_traced, namespace
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 GRAPH_BLOCK = 8192
 
@@ -84,15 +87,17 @@ def neighbours(x: Array, count: int, groups: Array | None = None) -> Array:
     return found
 
 
-def neighbour_graph(x: Array, count: int, groups: Array | None = None) -> sparse.csr_array:
+def neighbour_graph(x: Array, count: int, groups: Array | None = None) -> "sparse.csr_array":
     return linked(neighbours(x, count, groups), groups)
 
 
-def linked(found: Array, groups: Array | None = None) -> sparse.csr_array:
+def linked(found: Array, groups: Array | None = None) -> "sparse.csr_array":
     """Rows × rows weights that average each row with the neighbours `found` for it, and with those that chose it.
 
     With `groups`, no row is linked to one of its own group, and so not to itself.
     """
+    from scipy import sparse
+
     origins = np.repeat(np.arange(len(found)), found.shape[1])
     weights = (
         np.ones(found.size, np.float32) if groups is None else np.float32(groups[origins] != groups[found.ravel()])
@@ -102,7 +107,7 @@ def linked(found: Array, groups: Array | None = None) -> sparse.csr_array:
     return sparse.csr_array(links / np.maximum(links.sum(1), 1)[:, None])
 
 
-def propagate(graph: sparse.csr_array, values: Array, reach: float = 0.8, rounds: int = 10) -> Array:
+def propagate(graph: "sparse.csr_array", values: Array, reach: float = 0.8, rounds: int = 10) -> Array:
     """Label propagation: each round mixes the neighbours' values, by `reach`, with the starting ones."""
     spread = values
     for _ in range(rounds):

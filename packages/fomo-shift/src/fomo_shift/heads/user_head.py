@@ -16,7 +16,6 @@ from da_core.export import Traced
 from da_core.models.array_api import is_traced, namespace, softmax
 from da_core.models.user_models import OnnxModel, answer_among, imported, made, require_onnx
 from da_core.storage.model_folder import State
-from scipy.optimize import linear_sum_assignment
 
 PROBES, TOLERANCE = 64, 0.01
 
@@ -194,6 +193,8 @@ def column_names(
     if len(set(names)) != count or len(names) != count:
         raise InputError(f"{name}: has {count} outputs for the classes {', '.join(names)}. Name each with --classes.")
     if truth and set(truth.classes) == set(names):
+        from scipy.optimize import linear_sum_assignment
+
         confusion, labels = np.zeros((count, count)), np.array([names.index(known) for known in truth.classes])
         np.add.at(confusion, (probabilities.argmax(1), labels[truth.labels[rows]]), 1)
         columns, best = linear_sum_assignment(confusion, maximize=True)
