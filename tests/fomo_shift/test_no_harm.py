@@ -137,11 +137,13 @@ def test_a_linear_head_gives_the_wanted_probabilities(make_world):
     np.testing.assert_allclose(softmax(logits(correction(later)), axis=1), softmax(later @ other, axis=1), atol=0.05)
 
 
-def test_the_map_reaches_what_the_head_reads_outside_the_principal_directions():
-    random, spread = np.random.default_rng(0), np.repeat([1, 0.1], [256, 44])
+@pytest.mark.parametrize("unit", [1, 1e-4])
+def test_the_map_reaches_what_the_head_reads_outside_the_principal_directions(unit):
+    random, spread = np.random.default_rng(0), np.repeat([1, 0.1, 0.1 * unit], [256, 43, 1])
     x, target, later = np.float32(random.normal(size=(3, 2000, 300)) * spread)
     own, other = np.zeros((2, 300, 3))
     own[256:], other[:256] = 3 * random.normal(size=(44, 3)), random.normal(size=(256, 3)) / 16
+    own[-1] /= unit
 
     def logits(rows):
         return np.float32(rows @ own - (rows @ own).mean(1, keepdims=True))

@@ -11,7 +11,8 @@ from scipy.special import log_softmax
 from fomo_shift.default.partition import Logits, Partition
 from fomo_shift.maps import LowRank
 
-STEPS = 40
+# Finding the head's slope takes one row a column.
+STEPS, MOST_COLUMNS = 40, 8192
 
 
 def distil(partition: Partition, logits: Logits, displacement: Array, wanted: Array) -> LowRank:
@@ -37,12 +38,18 @@ def distil(partition: Partition, logits: Logits, displacement: Array, wanted: Ar
 
 def _with_slope(partition: Partition, logits: Logits, row: Array) -> Array:
     """The span, with the other directions that the head reads near `row`. A map cannot correct what it cannot see."""
-    span, steps = partition.span, partition.target.std(0)[:, None]
+    span, target = partition.span, partition.target
+    if not span.shape[1] < len(row) <= MOST_COLUMNS:
+        return span
+    centred, steps = target - target.mean(0), (target.std(0) * (np.ptp(target, axis=0) > 0))[:, None]
     columns = np.arange(len(row))
     nudged = [logits(row + steps[part] * one_hot(columns[part], len(row))) for part in chunks(span, len(row))]
     slope = (np.vstack(nudged) - logits(row[None])) / np.where(steps > 0, steps, np.inf)
-    directions, sizes, _ = np.linalg.svd(slope - span @ (span.T @ slope), full_matrices=False)
-    return np.hstack([span, directions[:, sizes > 1e-3 * np.linalg.norm(slope)]])
+    unseen = slope - span @ (span.T @ slope)
+    # Judged by their effect on the logits and given a column's mean spread, so that no column's unit matters.
+    _, sizes, axes = np.linalg.svd(centred @ unseen, full_matrices=False)
+    kept = sizes > 1e-3 * np.linalg.norm(centred @ slope)
+    return np.hstack([span, unseen @ axes[kept].T * (np.linalg.norm(centred) / len(row) ** 0.5 / sizes[kept])])
 
 
 def _least_change(features: Array, logits: Array, reachable: Array, wanted: Array) -> Array:
