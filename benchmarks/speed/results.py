@@ -54,6 +54,7 @@ class Result:
     def cells(self) -> tuple[str, ...]:
         values, peer, seconds = self.metrics, self.peer, self.timing.seconds
         also = [f" ({seconds[n] / seconds[OURS]:.2f}× {n.removeprefix(ALSO)})" for n in seconds if n.startswith(ALSO)]
+        is_weighed = values.get("peak_megabytes", 0) >= 1  # whole commands are processes of their own
         return (
             f"`{self.case.name}`",
             self.case.work,
@@ -63,7 +64,7 @@ class Result:
             f"{values['share_of_limit']:.0%}" if "share_of_limit" in values else "",
             self.goal,
             self.met,
-            f"{values['peak_megabytes']:.0f} ({values['peer_peak_megabytes']:.0f})" if peer else "",
+            f"{values['peak_megabytes']:.0f} ({values['peer_peak_megabytes']:.0f})" if is_weighed else "",
         )
 
 
