@@ -11,6 +11,7 @@ from detectron2.utils.events import EventStorage
 from irg_sfod import InputError, Options
 from irg_sfod.boxes import UNSURE, overlaps
 from irg_sfod.default.adabn import adabn
+from irg_sfod.default.retention import retention
 from irg_sfod.default.self_training import SelfTraining
 from irg_sfod.faster_rcnn.architectures import new_detector
 from irg_sfod.faster_rcnn.augmentation import StrongView
@@ -114,6 +115,47 @@ def test_a_class_without_pseudo_labels_is_not_taught_as_background(detector, fil
     for untaught, sign in (([], 1), ([label], -1)):
         loss = detector.losses(detector.features([pixels]), [nothing], untaught)["loss_cls"]
         assert torch.autograd.grad(loss, detector.classifier.bias)[0][label].sign() == sign
+
+
+def test_retention_is_the_divergence_of_a_class_and_the_move_of_its_box(detector, files):
+    pixels, student = [detector.read(files[0])], detector.copy()
+    (output,) = detector.run(pixels)
+
+    def loss():
+        return retention(student, student.features(pixels), detector, pixels, [1]).item()
+
+    assert loss() == pytest.approx(0, abs=1e-4)
+    student.classifier.bias.data[1] += 1
+    student.network.roi_heads.box_predictor.bbox_pred.bias.data += 0.5
+    p, q = (each.classifier(output.regions).double().softmax(1)[:, 1] for each in (detector, student))
+    divergence = p * (p / q).log() + (1 - p) * ((1 - p) / (1 - q)).log()
+    assert loss() == pytest.approx(((divergence + 4 * 0.5 * p).sum() / (p.sum() + 1)).item(), rel=1e-3)
+
+
+def test_only_a_class_that_is_too_rare_to_teach_is_held(detector, world):
+    files = plain_images(world / "clear").items[:8]
+    for least, held in ((1, False), (1000, True)):
+        (teaching := SelfTraining(detector, Teaching(labels=Labels(least=least)))).start_epoch(files)
+        assert ("loss_retention" in teaching.step_losses(files[:2])) is held
+
+
+def test_a_rare_class_that_falls_back_is_held_to_the_other_detector(detector, world):
+    (blind := detector.copy()).classifier.bias.data[:-1] = -100
+    files, losses = plain_images(world / "clear").items[:8], []
+    for fallback in (None, (detector, np.array([1]))):
+        (teaching := SelfTraining(blind, Teaching(labels=Labels(least=1000)), fallback)).start_epoch(files)
+        losses.append(teaching.step_losses(files)["loss_retention"].item())
+    assert losses[0] < 1e-3 < 1 < losses[1]
+
+
+def test_cores_that_share_the_images_find_what_one_does(detector, world):
+    files, threads = plain_images(world / "clear").items[:16], torch.get_num_threads()
+    torch.set_num_threads(2)
+    shared = list(detector.detect(files))
+    torch.set_num_threads(threads)
+    assert len(shared) == 16
+    for file, found in zip(files, shared, strict=True):
+        np.testing.assert_allclose(found.scores[:3], next(detector.detect([file])).scores[:3], atol=1e-3)
 
 
 def test_a_mirrored_view_gives_boxes_in_the_images_own_place(detector, files):

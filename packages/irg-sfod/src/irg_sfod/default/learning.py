@@ -32,6 +32,10 @@ class LabelledTeacher(SelfTraining):
         if self.others:
             super().start_epoch(files)
 
+    @property
+    def held(self) -> list[int]:
+        return sorted(set(self.untaught).difference(*(labels for _, labels in self.labelled.boxes)))
+
     def step_losses(self, files: Sequence[Path]) -> dict[str, Tensor]:
         labelled = detection_losses(self.student, self.labelled.batch(self.labelled.draw(self.settings.batch)))
         others = super().step_losses(files) if self.others else {}

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from da_core.data import Array
 from torch import Tensor
 
 from irg_sfod.boxes import Detections
 from irg_sfod.default.pseudo_labels import fused, joined, pseudo_labels
+from irg_sfod.default.retention import retention
 from irg_sfod.faster_rcnn.detector import Detector
 from irg_sfod.faster_rcnn.sampling import Examples
 from irg_sfod.paper.algorithm import MeanTeacher
@@ -27,7 +29,7 @@ def agreed(detector: Detector, files: Sequence[Path], may_mirror: bool = True) -
 class SelfTraining(MeanTeacher):
     """Views that agree know more than any one of them, and the student learns that.
 
-    `fallback` is another detector, and the classes whose pseudo-labels come from it.
+    `fallback` is another detector, and the classes whose pseudo-labels or held answers come from it.
     """
 
     examples: Examples
@@ -53,10 +55,22 @@ class SelfTraining(MeanTeacher):
         self.examples = Examples(self.teacher, files, boxes, self.settings.views)
         self.untaught = sorted(set(range(len(self.teacher.classes))).difference(*(labels for _, labels in boxes)))
 
+    @property
+    def held(self) -> list[int]:
+        """The classes whose answers stay as they are, since nothing here could improve them."""
+        return self.untaught
+
     def step_losses(self, files: Sequence[Path]) -> dict[str, Tensor]:
         batch = self.examples.batch(self.examples.draw(len(files)))
-        features = self.student.features([one.view.pixels for one in batch])
+        features = self.student.features(pixels := [one.view.pixels for one in batch])
         losses = self.student.losses(features, [one.targets for one in batch], self.untaught)
+        other, fallen = self.fallback or (self.teacher, np.zeros(0, int))
+        held = np.array(self.held, int)
+        groups = (self.teacher, np.setdiff1d(held, fallen)), (other, np.intersect1d(held, fallen))
+        if terms := [
+            retention(self.student, features, keeper, pixels, own.tolist()) for keeper, own in groups if len(own)
+        ]:
+            losses["loss_retention"] = torch.stack(terms).sum()
         if self.heads:
             losses |= self.graph_losses(self.heads, features, self.teacher.run([one.view.plain for one in batch]))
         return losses

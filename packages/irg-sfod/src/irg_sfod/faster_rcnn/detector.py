@@ -1,9 +1,9 @@
 """A detectron2 Faster R-CNN, taken apart so that one pass through the backbone serves every loss."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
+from itertools import batched, chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ import torch
 from da_core.console import progress
 from da_core.data.images import open_image, upright_size
 from da_core.models.devices import autocast
+from da_core.models.inference import by_batches
 from da_core.training.loading import Loader
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
@@ -28,6 +29,8 @@ from irg_sfod.faster_rcnn.augmentation import Targets
 # On a CPU, batches larger than this are no faster.
 BATCH_PIXELS, READ_TOGETHER = 250_000, 8
 BatchNorm = nn.modules.batchnorm._BatchNorm
+type Picture = tuple[Tensor, tuple[int, int]]
+"""An image as the detector reads it, and the width and height of its file."""
 
 
 class Features(NamedTuple):
@@ -132,14 +135,24 @@ class Detector:
         ]
 
     def detect(self, files: Sequence[Path], zoom: float = 1, mirror: bool = False) -> Iterator[Detections]:
-        """Detections in each file's own pixels.
+        """Detections in each file's own pixels. Where a pass takes little memory, each core gets its own images."""
 
-        Only images of one size share a batch: padding would make a result depend on the images beside it.
-        """
-        reading = Loader.over(lambda file: (self.read(file, zoom), upright_size(file)), files, READ_TOGETHER)
-        loaded = chain.from_iterable(progress(reading, "detecting"))
+        def read(file: Path) -> Picture:
+            return self.read(file, zoom), upright_size(file)
+
+        def work(part: Sequence[Path]) -> list[Detections]:
+            return list(self._detect(map(read, part), mirror))
+
+        is_light = 0 < zoom * self.config.INPUT.MIN_SIZE_TEST <= BATCH_PIXELS**0.5
+        is_light &= not isinstance(self.network.roi_heads, Res5ROIHeads)
+        if is_light and self.device.type == "cpu" and len(files) >= READ_TOGETHER * torch.get_num_threads():
+            return chain.from_iterable(by_batches(work, list(batched(files, READ_TOGETHER)), self.device, "detecting"))
+        return self._detect(chain.from_iterable(progress(Loader.over(read, files, READ_TOGETHER), "detecting")), mirror)
+
+    def _detect(self, loaded: Iterable[Picture], mirror: bool) -> Iterator[Detections]:
+        """Only images of one size share a batch: padding would make a result depend on the images beside it."""
         for (height, width), alike in groupby(loaded, lambda image: image[0].shape[1:]):
-            while batch := list(islice(alike, max(BATCH_PIXELS // (height * width), 1))):
+            for batch in batched(alike, max(BATCH_PIXELS // (height * width), 1)):
                 outputs = self.run([pixels.flip(2) if mirror else pixels for pixels, _ in batch])
                 for output, (_, size) in zip(outputs, batch, strict=True):
                     corners, labels, scores = (part.numpy(force=True) for part in output[2:])
