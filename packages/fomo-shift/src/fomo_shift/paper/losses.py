@@ -26,7 +26,7 @@ def mmd2(x: Tensor, y: Tensor, bandwidths: Tensor) -> Tensor:
 def choose_bandwidths(x: Tensor, y: Tensor, rule: str) -> Tensor:
     """Of the median distance times 2^j, for j = −3 … 3: all, the median, or (`dynamic`) that of the largest MMD²."""
     squares = _squared_distances(pooled := torch.cat([x, y]), pooled)
-    median = squares[tuple(torch.triu_indices(*squares.shape, 1))].median().clamp(min=1e-12).sqrt()
+    median = squares[tuple(torch.triu_indices(len(pooled), len(pooled), 1))].median().clamp(min=1e-12).sqrt()
     grid = median * 2.0 ** torch.arange(-3, 4).to(median)
     if rule == "dynamic":
         return grid[mmd2(x, y, grid).argmax(0, keepdim=True)]
