@@ -7,12 +7,13 @@ import ot
 import torch
 from olva.default.networks import cross_entropy_and_dice
 from olva.default.pseudo_labels import UNKNOWN, trusted_classes
+from olva.default.sliding_window import Prediction
 from olva.default.translation import palette, translated
 from olva.preprocessing.augmentation import one_hot
 
 
 def labels_from(p, doubt=1):
-    found = SimpleNamespace(probabilities=torch.stack([1 - p, p])[None])
+    found = Prediction(torch.stack([1 - p, p])[None], 100, None, None)
     model = SimpleNamespace(classes=2, solid=[], predict_slices=lambda *_, **__: found)
     return trusted_classes(model, None, doubt)[0]
 
